@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.22)
+project(floatscope VERSION 0.1.0 LANGUAGES CXX)
+
+option(FLOATSCOPE_TESTS "Build the unit tests and benchmarks" ON)
+option(FLOATSCOPE_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  message(FATAL_ERROR "floatscope needs Linux: it attaches to a command through LD_PRELOAD.")
+endif()
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+include(cmake/Dependencies.cmake)
+
+# The build tree has the shape of the install tree, so tests use the real lookup.
+set(FLOATSCOPE_PRIVATE_DIR lib/floatscope)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<BOOL:${FLOATSCOPE_WERROR}>:-Werror>)
+include_directories(${PROJECT_SOURCE_DIR})
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
+
+add_subdirectory(kernels)
+if(FLOATSCOPE_TESTS)
+  add_subdirectory(tests)
+endif()

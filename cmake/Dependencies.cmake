@@ -1,0 +1,57 @@
+# Finds every dependency, then names all the missing ones at once with the lines that install them.
+
+set(missing "")
+set(missing_apt "")
+set(missing_conda "")
+macro(floatscope_require found name apt conda)
+  if(NOT ${found})
+    list(APPEND missing "${name}")
+    string(APPEND missing_apt " ${apt}")
+    string(APPEND missing_conda " ${conda}")
+  endif()
+endmacro()
+
+if(DEFINED ENV{CONDA_PREFIX} AND CMAKE_CXX_COMPILER MATCHES "^$ENV{CONDA_PREFIX}/")
+  list(APPEND CMAKE_PREFIX_PATH $ENV{CONDA_PREFIX})
+endif()
+
+find_package(Threads REQUIRED)
+
+find_package(absl CONFIG QUIET)
+floatscope_require(absl_FOUND Abseil libabsl-dev libabseil)
+
+# Recent Protobuf needs its own package file, for the Abseil libraries; Debian's ships none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE QUIET)
+endif()
+set(protobuf_usable OFF)
+if(TARGET protobuf::libprotobuf AND TARGET protobuf::protoc)
+  set(protobuf_usable ON)
+endif()
+floatscope_require(protobuf_usable "Protocol Buffers" "libprotobuf-dev protobuf-compiler" libprotobuf)
+
+find_path(ZSTD_INCLUDE_DIR zstd.h)
+find_library(ZSTD_LIBRARY zstd)
+floatscope_require(ZSTD_INCLUDE_DIR zstd libzstd-dev zstd)
+
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
+floatscope_require(HIGHWAY_INCLUDE_DIR Highway libhwy-dev libhwy)
+
+find_package(CLI11 CONFIG QUIET)
+floatscope_require(CLI11_FOUND CLI11 libcli11-dev cli11)
+
+if(FLOATSCOPE_TESTS)
+  find_package(Catch2 CONFIG QUIET)
+  floatscope_require(Catch2_FOUND Catch2 catch2 catch2)
+endif()
+
+if(missing)
+  list(JOIN missing ", " missing)
+  message(FATAL_ERROR
+    "floatscope cannot be built without: ${missing}\n"
+    "On Debian or Ubuntu:\n"
+    "  sudo apt-get install${missing_apt}\n"
+    "Without root (see docs/install.md):\n"
+    "  conda install -c conda-forge${missing_conda}\n")
+endif()

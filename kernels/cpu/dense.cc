@@ -1,0 +1,245 @@
+// Statistics of adjacent elements: one body, compiled once for each instruction set.
+//
+// It works on raw bits. The signed maximum is the largest positive value, the unsigned maximum the
+// largest negative one, and the extremes of a block tell whether it needs a second look for
+// non-finite or subnormal values. A block fits the L1 cache, so memory is read once.
+//
+// The entry point is flattened and all else has internal linkage. Otherwise the linker could keep
+// this file's AVX-512 copy of some inline function for callers on a processor without it.
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "kernels/stats.h"
+
+#ifdef FLOATSCOPE_EXPECTED_TARGET
+static_assert(HWY_STATIC_TARGET == FLOATSCOPE_EXPECTED_TARGET,
+              "the compiler flags do not select the Highway target that this object is named for");
+#endif
+
+HWY_BEFORE_NAMESPACE();
+namespace floatscope::cpu {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+// Lane counters are flushed after each block, before an 8-bit lane could wrap.
+constexpr size_t kBlockVectors = 240;
+
+template <typename Bits>
+class Scanner {
+ public:
+  explicit Scanner(const Format& format) : format_(format) {}
+
+  void Run(const std::byte* data, size_t count, RawStats& stats) {
+    const size_t lanes = hn::Lanes(D());
+    Extremes extremes;
+    for (size_t left = count / lanes; left > 0;) {
+      const size_t vectors = std::min(left, kBlockVectors);
+      AddBlock(data, vectors, extremes);
+      data += vectors * lanes * sizeof(Bits);
+      left -= vectors;
+    }
+    if (count % lanes != 0) {
+      // Padding with zeros is free: zeros are counted as what is left over.
+      std::array<std::byte, sizeof(V)> tail{};
+      std::memcpy(tail.data(), data, count % lanes * sizeof(Bits));
+      AddBlock(tail.data(), 1, extremes);
+    }
+    found_.count = count;
+    found_.zeros = count - nonzero_;
+    extremes.Reduce(found_);
+    stats.Merge(found_);
+  }
+
+ private:
+  // Capped so that it is a type with a size on scalable targets too.
+  using D = hn::CappedTag<Bits, 64 / sizeof(Bits)>;
+  using SignedD = hn::RebindToSigned<D>;
+  using V = hn::Vec<D>;
+  static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+
+  static V Splat(uint64_t bits) { return hn::Set(D(), static_cast<Bits>(bits)); }
+  static V Magnitude(V v) { return hn::And(v, Splat(kSign - 1)); }
+  static V SignedMax(V a, V b) {
+    return hn::BitCast(D(), hn::Max(hn::BitCast(SignedD(), a), hn::BitCast(SignedD(), b)));
+  }
+  // For magnitudes, where the cheaper signed comparison is right.
+  static auto Above(V magnitude, uint64_t code) {
+    return hn::RebindMask(
+        D(), hn::Gt(hn::BitCast(SignedD(), magnitude), hn::BitCast(SignedD(), Splat(code))));
+  }
+  static V Load(const std::byte* data, size_t index) {
+#if HWY_TARGET == HWY_SCALAR
+    Bits bits = 0;
+    std::memcpy(&bits, data + index * sizeof(bits), sizeof(bits));
+    return Splat(bits);
+#else
+    const hn::Repartition<uint8_t, D> bytes;
+    return hn::BitCast(
+        D(), hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(data) + index * hn::Lanes(bytes)));
+#endif
+  }
+
+  struct Extremes {
+    V positive = hn::Zero(D());
+    V negative = hn::Zero(D());
+    V smallest = Splat(~uint64_t{0});  // Magnitude - 1, which takes zero out of the race.
+
+    void Add(V v) {
+      positive = SignedMax(positive, v);
+      negative = hn::Max(negative, v);
+      smallest = hn::Min(smallest, hn::Sub(Magnitude(v), Splat(1)));
+    }
+
+    void Merge(const Extremes& other) {
+      positive = SignedMax(positive, other.positive);
+      negative = hn::Max(negative, other.negative);
+      smallest = hn::Min(smallest, other.smallest);
+    }
+
+    bool AnyAbove(uint64_t code) const {
+      return !hn::AllFalse(D(), Above(SignedMax(positive, Magnitude(negative)), code));
+    }
+
+    bool AnyNonzeroBelow(uint64_t code) const {
+      const V floor = Splat(code - 1);
+      return !hn::AllTrue(D(), hn::Eq(hn::Min(smallest, floor), floor));
+    }
+
+    void Reduce(RawStats& stats) const {
+      const auto fold = [](V v, auto pick) {
+        std::array<Bits, hn::MaxLanes(D())> lanes;
+        hn::StoreU(v, D(), lanes.data());
+        Bits result = lanes[0];
+        for (size_t i = 0; i < hn::Lanes(D()); ++i) result = pick(result, lanes[i]);
+        return result;
+      };
+      const auto larger = [](Bits a, Bits b) { return a > b ? a : b; };
+      const auto smaller = [](Bits a, Bits b) { return a < b ? a : b; };
+      const Bits top = fold(negative, larger);
+      stats.max_positive = fold(positive, larger);
+      stats.max_negative = top >= kSign ? top - kSign : 0;
+      stats.min_nonzero = static_cast<Bits>(fold(smallest, smaller) + 1);
+    }
+  };
+
+  // Counts the lanes of up to kBlockVectors masks.
+  struct Counter {
+    V lanes = hn::Zero(D());
+
+    void Add(hn::Mask<D> mask) { lanes = hn::Sub(lanes, hn::VecFromMask(D(), mask)); }
+
+    uint64_t Total() const {
+#if HWY_TARGET == HWY_SCALAR
+      return hn::GetLane(lanes);
+#else
+      const hn::Repartition<uint64_t, D> words;
+      const auto sums = hn::SumsOf8(hn::BitCast(hn::Repartition<uint8_t, D>(), lanes));
+      return hn::GetLane(hn::SumOfLanes(words, sums));
+#endif
+    }
+  };
+
+  template <typename Predicate>
+  static uint64_t CountIf(const std::byte* data, size_t vectors, Predicate predicate) {
+    Counter counter;
+    for (size_t i = 0; i < vectors; ++i) counter.Add(predicate(Load(data, i)));
+    return counter.Total();
+  }
+
+  void AddBlock(const std::byte* data, size_t vectors, Extremes& extremes) {
+    Extremes block;
+    Counter zeros;
+#pragma GCC unroll 4
+    for (size_t i = 0; i < vectors; ++i) {
+      const V v = Load(data, i);
+      block.Add(v);
+      zeros.Add(hn::Eq(Magnitude(v), hn::Zero(D())));
+    }
+    nonzero_ += vectors * hn::Lanes(D()) - zeros.Total();
+
+    if (format_.encoding == Encoding::kUnsignedZero) {
+      const uint64_t nan = CountIf(data, vectors, [](V v) { return hn::Eq(v, Splat(kSign)); });
+      found_.nan += nan;
+      nonzero_ += nan;
+    } else if (block.AnyAbove(format_.max_code)) {
+      block = SiftNonFinite(data, vectors);
+    }
+    if (block.AnyNonzeroBelow(format_.min_normal_code())) {
+      found_.subnormals += CountIf(data, vectors, [code = format_.min_normal_code()](V v) {
+        return hn::AndNot(Above(Magnitude(v), code - 1), Above(Magnitude(v), 0));
+      });
+    }
+    extremes.Merge(block);
+  }
+
+  // Counts a block's non-finite values and returns the extremes of the others.
+  Extremes SiftNonFinite(const std::byte* data, size_t vectors) {
+    const uint64_t max_code = format_.max_code;
+    Extremes finite;
+    Counter all;
+    Counter pos_inf;
+    Counter neg_inf;
+    for (size_t i = 0; i < vectors; ++i) {
+      const V v = Load(data, i);
+      const auto non_finite = Above(Magnitude(v), max_code);
+      finite.Add(hn::IfThenZeroElse(non_finite, v));
+      all.Add(non_finite);
+      pos_inf.Add(hn::Eq(v, Splat(max_code + 1)));
+      neg_inf.Add(hn::Eq(v, Splat((max_code + 1) | kSign)));
+    }
+    const bool has_infinity = format_.encoding == Encoding::kIeee;
+    const uint64_t positive = has_infinity ? pos_inf.Total() : 0;
+    const uint64_t negative = has_infinity ? neg_inf.Total() : 0;
+    found_.pos_inf += positive;
+    found_.neg_inf += negative;
+    found_.nan += all.Total() - positive - negative;
+    return finite;
+  }
+
+  const Format& format_;
+  RawStats found_;
+  uint64_t nonzero_ = 0;
+};
+
+// Block scales: unsigned, and a small fraction of the tensor that they scale.
+void ScanExponents(const std::byte* data, size_t count, RawStats& stats) {
+  uint8_t lowest = 0xff;
+  uint8_t highest_code = 0;
+  RawStats found;
+  for (size_t i = 0; i < count; ++i) {
+    const auto bits = static_cast<uint8_t>(data[i]);
+    lowest = std::min(lowest, bits);
+    highest_code = std::max(highest_code, static_cast<uint8_t>(bits + 1));
+    found.nan += bits == 0xff ? 1 : 0;
+  }
+  found.count = count;
+  found.max_positive = highest_code;
+  found.min_nonzero = static_cast<uint8_t>(lowest + 1);
+  stats.Merge(found);
+}
+
+}  // namespace
+
+__attribute__((flatten)) void FLOATSCOPE_DENSE_KERNEL(const std::byte* data, size_t count,
+                                                      DType dtype, RawStats& stats) {
+  const Format& format = FormatOf(dtype);
+  if (format.encoding == Encoding::kExponentOnly) return ScanExponents(data, count, stats);
+  switch (format.bytes) {
+    case 1:
+      return Scanner<uint8_t>(format).Run(data, count, stats);
+    case 2:
+      return Scanner<uint16_t>(format).Run(data, count, stats);
+    case 4:
+      return Scanner<uint32_t>(format).Run(data, count, stats);
+    default:
+      return Scanner<uint64_t>(format).Run(data, count, stats);
+  }
+}
+
+}  // namespace floatscope::cpu
+HWY_AFTER_NAMESPACE();

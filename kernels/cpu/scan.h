@@ -1,0 +1,23 @@
+// Statistics of a tensor in host memory.
+#pragma once
+
+#include "kernels/cpu/targets.h"
+#include "kernels/layout.h"
+#include "kernels/stats.h"
+
+namespace floatscope::cpu {
+
+// Runs `work(context)` on up to `threads` threads, and returns when all have finished.
+using ParallelRunner = void (*)(void (*work)(void*), void* context, int threads);
+
+struct ScanOptions {
+  DenseKernel kernel = BestTarget().kernel;
+  // The kernels own no threads: they borrow the caller's, and only for a large tensor.
+  ParallelRunner runner = nullptr;
+  int threads = 1;
+};
+
+// Reads only the elements of `layout`, the first of which is at `data`.
+RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options = {});
+
+}  // namespace floatscope::cpu
