@@ -36,6 +36,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 add_subdirectory(kernels)
+add_subdirectory(proto)
 if(FLOATSCOPE_TESTS)
   add_subdirectory(tests)
 endif()

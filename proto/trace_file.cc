@@ -1,0 +1,154 @@
+#include "proto/trace_file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <zstd.h>
+
+#include <bit>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+
+namespace floatscope {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "trace files are little-endian");
+
+constexpr std::string_view kMagic("FLTSCOPE");
+constexpr size_t kChunkTargetBytes = size_t{1} << 20;
+// No writer makes a larger chunk, so a reader need not allocate for one.
+constexpr size_t kChunkLimitBytes = size_t{1} << 28;
+
+std::string Word(uint32_t value) { return {reinterpret_cast<const char*>(&value), sizeof(value)}; }
+
+// Returns fewer bytes at the end of the file.
+std::string ReadBytes(std::istream& in, size_t count) {
+  std::string bytes(count, '\0');
+  in.read(bytes.data(), static_cast<std::streamsize>(count));
+  bytes.resize(in.gcount());
+  return bytes;
+}
+
+bool ReadWord(std::istream& in, uint32_t& value) {
+  return static_cast<bool>(in.read(reinterpret_cast<char*>(&value), sizeof(value)));
+}
+
+absl::StatusOr<std::string> Compress(const std::string& plain) {
+  const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                     ZSTD_freeCCtx);
+  if (!context) return absl::ResourceExhaustedError("out of memory");
+  ZSTD_CCtx_setParameter(context.get(), ZSTD_c_checksumFlag, 1);
+  std::string packed(ZSTD_compressBound(plain.size()), '\0');
+  const size_t size =
+      ZSTD_compress2(context.get(), packed.data(), packed.size(), plain.data(), plain.size());
+  if (ZSTD_isError(size) != 0) return absl::InternalError(ZSTD_getErrorName(size));
+  packed.resize(size);
+  return packed;
+}
+
+bool Unpack(const std::string& packed, trace::Chunk& chunk) {
+  // The frame header's flag for a content checksum. Without this test, one flipped bit would turn
+  // the check off.
+  constexpr size_t kDescriptor = 4;
+  constexpr int kHasChecksum = 1 << 2;
+  if (packed.size() <= kDescriptor || (packed[kDescriptor] & kHasChecksum) == 0) return false;
+  const auto size = ZSTD_getFrameContentSize(packed.data(), packed.size());
+  if (size > kChunkLimitBytes) return false;  // The error codes are huge too.
+  std::string plain(size, '\0');
+  return ZSTD_decompress(plain.data(), size, packed.data(), packed.size()) == size &&
+         chunk.ParseFromString(plain);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TraceWriter>> TraceWriter::Create(
+    const std::filesystem::path& path) {
+  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (fd < 0) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot create ", path.string(), ": ", std::strerror(errno)));
+  }
+  std::unique_ptr<TraceWriter> writer(new TraceWriter(path, fd));
+  writer->Write(std::string(kMagic) + Word(kTraceFormatVersion));
+  if (!writer->status_.ok()) return writer->status_;
+  return writer;
+}
+
+TraceWriter::~TraceWriter() {
+  Flush().IgnoreError();
+  close(fd_);
+}
+
+void TraceWriter::Add(trace::Packet packet) {
+  // Serialised messages concatenate, so these add up to one Chunk.
+  trace::Chunk chunk;
+  *chunk.add_packets() = std::move(packet);
+  chunk.AppendToString(&pending_);
+  if (pending_.size() >= kChunkTargetBytes) Flush().IgnoreError();
+}
+
+absl::Status TraceWriter::Flush() {
+  if (status_.ok() && !pending_.empty()) {
+    const absl::StatusOr<std::string> packed = Compress(pending_);
+    status_ = packed.status();
+    if (packed.ok()) Write(Word(packed->size()) + *packed);
+  }
+  pending_.clear();
+  return status_;
+}
+
+void TraceWriter::Write(const std::string& bytes) {
+  for (size_t done = 0; done < bytes.size() && status_.ok();) {
+    const ssize_t written = write(fd_, bytes.data() + done, bytes.size() - done);
+    if (written >= 0) {
+      done += written;
+    } else if (errno != EINTR) {
+      status_ = absl::UnavailableError(
+          absl::StrCat("cannot write ", path_.string(), ": ", std::strerror(errno)));
+    }
+  }
+}
+
+absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
+                                          absl::FunctionRef<void(trace::Packet&)> visit) {
+  std::ifstream in(path, std::ios::binary);
+  if (!in) {
+    return absl::UnavailableError(
+        absl::StrCat("cannot read ", path.string(), ": ", std::strerror(errno)));
+  }
+  if (!kMagic.starts_with(ReadBytes(in, kMagic.size()))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(path.string(), " is not a floatscope trace; move it out of the trace folder"));
+  }
+  uint32_t version = 0;
+  if (!ReadWord(in, version)) return ReadOutcome{"it is cut within its header"};
+  if (version == 0 || version > kTraceFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(path.string(), " has trace format ", version,
+                                                      " and this floatscope reads 1 to ",
+                                                      kTraceFormatVersion, "; upgrade floatscope"));
+  }
+  while (in.peek() != std::ifstream::traits_type::eof()) {
+    const int64_t start = in.tellg();
+    const ReadOutcome cut{absl::StrCat("it is cut in the chunk at byte ", start)};
+    const ReadOutcome damaged{absl::StrCat("the chunk at byte ", start, " is damaged")};
+    uint32_t size = 0;
+    if (!ReadWord(in, size)) return cut;
+    if (size > kChunkLimitBytes) return damaged;
+    const std::string packed = ReadBytes(in, size);
+    if (packed.size() != size) return cut;
+    trace::Chunk chunk;
+    if (!Unpack(packed, chunk)) return damaged;
+    for (trace::Packet& packet : *chunk.mutable_packets()) visit(packet);
+  }
+  return ReadOutcome{};
+}
+
+bool HasTraceMagic(const std::filesystem::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  return in && kMagic.starts_with(ReadBytes(in, kMagic.size()));
+}
+
+}  // namespace floatscope

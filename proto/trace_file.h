@@ -1,0 +1,62 @@
+// Writing and reading one trace file. docs/trace-format.md describes the bytes.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "proto/trace.pb.h"
+
+namespace floatscope {
+
+inline constexpr uint32_t kTraceFormatVersion = 1;
+
+// Where packets go.
+class PacketSink {
+ public:
+  virtual ~PacketSink() = default;
+  virtual void Add(trace::Packet packet) = 0;
+};
+
+class TraceWriter final : public PacketSink {
+ public:
+  // Fails if the file exists.
+  static absl::StatusOr<std::unique_ptr<TraceWriter>> Create(const std::filesystem::path& path);
+
+  TraceWriter(const TraceWriter&) = delete;
+  TraceWriter& operator=(const TraceWriter&) = delete;
+  ~TraceWriter() override;
+
+  void Add(trace::Packet packet) override;
+
+  // Writes what has been added as one chunk. The first failure is final: the file keeps its valid
+  // prefix, later packets are discarded, and every call returns that failure.
+  absl::Status Flush();
+
+ private:
+  TraceWriter(std::filesystem::path path, int fd) : path_(std::move(path)), fd_(fd) {}
+  void Write(const std::string& bytes);
+
+  std::filesystem::path path_;
+  int fd_;
+  std::string pending_;
+  absl::Status status_;
+};
+
+struct ReadOutcome {
+  // Why reading stopped before the end of the file; empty if it did not.
+  std::string damage;
+};
+
+// Visits the packets of the file's valid prefix. It fails only when the file cannot be opened, is
+// no trace, or has a newer format.
+absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
+                                          absl::FunctionRef<void(trace::Packet&)> visit);
+
+// True if the file starts as a trace does, or was cut within that start.
+bool HasTraceMagic(const std::filesystem::path& path);
+
+}  // namespace floatscope

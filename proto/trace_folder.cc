@@ -1,0 +1,67 @@
+#include "proto/trace_folder.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "proto/trace_file.h"
+
+namespace floatscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kExtension = ".fstrace";
+
+absl::Status Failure(const char* action, const fs::path& path, const std::error_code& error) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot ", action, " ", path.string(), ": ", error.message()));
+}
+
+}  // namespace
+
+fs::path TraceFilePath(const fs::path& folder, const std::string& host, uint32_t pid,
+                       int64_t start_unix_ms) {
+  return folder / absl::StrCat(absl::StrReplaceAll(host, {{"/", "_"}}), "-", pid, "-",
+                               start_unix_ms, kExtension);
+}
+
+absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const fs::path& folder) {
+  std::vector<fs::path> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    std::error_code unreadable;
+    if (entry->path().extension() == kExtension && entry->is_regular_file(unreadable)) {
+      files.push_back(entry->path());
+    }
+  }
+  if (error) return Failure("read the folder", folder, error);
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+absl::Status PrepareTraceFolder(const fs::path& folder, bool replace) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) return Failure("create the folder", folder, error);
+  const auto files = ListTraceFiles(folder);
+  if (!files.ok()) return files.status();
+  for (const fs::path& file : *files) {
+    if (!HasTraceMagic(file)) {
+      return absl::AlreadyExistsError(
+          absl::StrCat(file.string(), " is named like a trace but is not one"));
+    }
+  }
+  if (!files->empty() && !replace) {
+    return absl::AlreadyExistsError(
+        absl::StrCat(folder.string(), " already holds a trace, which only --force would replace"));
+  }
+  for (const fs::path& file : *files) {
+    fs::remove(file, error);
+    if (error) return Failure("delete", file, error);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace floatscope
