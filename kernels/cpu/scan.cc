@@ -9,8 +9,6 @@
 namespace floatscope::cpu {
 namespace {
 
-// Below this size, waking threads costs more than it saves.
-constexpr int64_t kParallelBytes = 1 << 20;
 constexpr int64_t kPieceBytes = 1 << 18;
 // Shorter runs are copied together first, to spread the kernel's fixed cost.
 constexpr int64_t kDirectRunBytes = 2048;
@@ -124,8 +122,7 @@ struct SharedJob {
 
 RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options) {
   const Job job{static_cast<const std::byte*>(data), layout, dtype, options.kernel};
-  if (options.runner != nullptr && options.threads > 1 &&
-      layout.count >= kParallelBytes / FormatOf(dtype).bytes) {
+  if (options.runner != nullptr && options.threads > 1 && WorthThreads(layout, dtype)) {
     SharedJob shared(job);
     options.runner(SharedJob::Work, &shared, options.threads);
     return shared.total;

@@ -17,6 +17,11 @@ struct ScanOptions {
   int threads = 1;
 };
 
+// Whether the tensor is large enough to repay waking threads.
+inline bool WorthThreads(const Layout& layout, DType dtype) {
+  return layout.count >= (1 << 20) / FormatOf(dtype).bytes;
+}
+
 // Reads only the elements of `layout`, the first of which is at `data`.
 RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options = {});
 
