@@ -1,0 +1,59 @@
+// The few requests that a probe makes of the recorder, over a Unix socket.
+//
+// Each request has its own connection, so the traced program never holds a descriptor of ours that
+// it could close or pass on. The socket is abstract, which leaves nothing on disk but also has no
+// file permissions: both ends refuse a peer that runs as another user.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace floatscope::wire {
+
+// Environment variables through which `floatscope run` reaches every process of the command.
+inline constexpr const char* kSocketVariable = "FLOATSCOPE_SOCKET";
+inline constexpr const char* kSamplingVariable = "FLOATSCOPE_SAMPLING";  // "every:first:end"
+
+// {kAdapter, libtorch_cpu's path, "1" for the C++11 string ABI or "0"} -> {adapter's path}, or {}.
+inline constexpr const char* kAdapter = "adapter";
+// {kAttach} -> {kAttach} with a ring's descriptor, or {}.
+inline constexpr const char* kAttach = "attach";
+// {kProblem, why this process is not traced any further} -> {}.
+inline constexpr const char* kProblem = "problem";
+
+class Descriptor {
+ public:
+  explicit Descriptor(int fd = -1) : fd_(fd) {}
+  Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor();
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_;
+};
+
+struct Message {
+  std::vector<std::string> fields;
+  Descriptor attachment;
+};
+
+// On failure these give an empty result and leave the reason in errno.
+Descriptor Listen(const std::string& name);
+Descriptor Accept(const Descriptor& listener, pid_t& peer);
+bool Send(const Descriptor& socket, const std::vector<std::string>& fields, int attachment = -1);
+std::optional<Message> Receive(const Descriptor& socket, int timeout_seconds);
+
+// Asks the recorder that the environment names, and waits for its reply.
+std::optional<Message> Request(const std::vector<std::string>& fields, int timeout_seconds);
+
+}  // namespace floatscope::wire

@@ -1,0 +1,250 @@
+// The records that the probe writes to its ring and the recorder reads.
+//
+// They are plain structs, because nothing in the user's process may use Protobuf. Both ends come
+// from one build, so the layout needs no version of its own. Ids start at 1; 0 means "none".
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "kernels/stats.h"
+
+namespace floatscope::wire {
+
+enum class Type : uint32_t {
+  // Definitions: never dropped, and sent before the first record that uses them.
+  kString = 1,
+  kFrame,
+  kModule,
+  kState,
+  kSite,
+  kBlindSpot,
+  // Events: dropped and counted when the ring is full.
+  kProcess,
+  kObservation,
+  kOperator,
+  kBackwardBegin,
+  kUpdateEnd,
+  kStepBegin,
+  kOutermostCall,
+};
+
+// These match the enums of proto/trace.proto.
+enum class Phase : uint8_t { kForward, kBackward, kOptimizer };
+enum class Provenance : uint8_t { kWritten, kDerived, kExternal, kUnseen };
+
+enum class Device : uint8_t { kCpu, kCuda, kOther };
+
+// Operators that tell where a step stands. They are scanned in every step.
+enum class Role : uint8_t {
+  kOrdinary,
+  kSeed,         // ones_like of a scalar, which backward() calls on the loss.
+  kUnscale,      // A gradient scaler's check of the gradients.
+  kUpdateScale,  // Its choice of the next scale.
+};
+
+using StringId = uint32_t;
+
+// Followed by its bytes.
+struct String {
+  static constexpr Type kType = Type::kString;
+  StringId id;
+};
+
+struct Process {
+  static constexpr Type kType = Type::kProcess;
+  int32_t rank;  // -1 when no launcher gave one.
+  int32_t world_size;
+  StringId working_directory;
+  StringId torch_version;
+  StringId python_version;
+  StringId instruction_set;
+};
+
+struct Frame {
+  static constexpr Type kType = Type::kFrame;
+  uint32_t id;
+  uint32_t caller;
+  StringId file;
+  StringId function;
+  uint32_t line;
+  uint32_t end_line;
+  uint32_t column;
+  uint32_t end_column;
+  uint64_t address;  // Nonzero for native code: `file` is its object, and this the address in it.
+  uint8_t internal;
+};
+
+struct Module {
+  static constexpr Type kType = Type::kModule;
+  uint32_t id;
+  StringId path;
+  StringId type;
+  StringId root_type;
+  uint32_t root_ordinal;
+  uint8_t leaf;
+};
+
+struct State {
+  static constexpr Type kType = Type::kState;
+  uint32_t id;
+  uint32_t module;
+  StringId name;
+  uint8_t buffer;
+};
+
+struct Site {
+  static constexpr Type kType = Type::kSite;
+  uint32_t id;
+  StringId op;
+  uint32_t module;
+  uint32_t stack;
+  uint32_t forward_stack;
+  StringId node;
+  Phase phase;
+  Role role;
+};
+
+struct BlindSpot {
+  static constexpr Type kType = Type::kBlindSpot;
+  StringId reason;
+};
+
+// Both ends keep a table of the values that are alive. A slot is used again after its value dies,
+// and the id tells a reader whether the slot still holds the value meant.
+struct Handle {
+  uint64_t id;
+  uint32_t slot;
+};
+inline constexpr uint32_t kMaxSlots = 1U << 22;
+
+// How an operator takes or gives a value.
+struct Use {
+  Handle handle;
+  StringId argument;
+  uint32_t element;
+  uint32_t state;
+};
+
+struct Value {
+  static constexpr int kMaxRank = 8;
+  Use use;
+  RawStats stats;
+  std::array<int64_t, kMaxRank> shape;
+  uint8_t rank;
+  DType dtype;
+  Provenance provenance;
+};
+
+struct Scalar {
+  double value;
+  StringId argument;
+};
+
+// A value that was scanned when it was read. Followed by the Handles of its sources.
+struct Observation {
+  static constexpr Type kType = Type::kObservation;
+  Value value;
+  uint32_t sources;
+};
+
+// Followed by a Use for each input, a Value for each output, and the Scalars.
+struct Operator {
+  static constexpr Type kType = Type::kOperator;
+  uint32_t site;
+  uint32_t thread;
+  uint32_t inputs;
+  uint32_t outputs;
+  uint32_t scalars;
+  DType autocast;
+  Device device;
+  uint8_t threw;
+  uint8_t unscanned_input;
+};
+
+// An outermost backward pass starts.
+struct BackwardBegin {
+  static constexpr Type kType = Type::kBackwardBegin;
+};
+
+// An update attempt has come this far. Only the next forward pass shows that it went no further,
+// so the step ends at the last such mark before a StepBegin, or before the end of the process.
+struct UpdateEnd {
+  static constexpr Type kType = Type::kUpdateEnd;
+};
+
+struct StepBegin {
+  static constexpr Type kType = Type::kStepBegin;
+  uint32_t step;
+  uint8_t scanned;
+};
+
+// No optimizer exists, and the outermost module is called: this step needs no update to count.
+struct OutermostCall {
+  static constexpr Type kType = Type::kOutermostCall;
+};
+
+// Puts one record together at a time.
+class RecordBuilder {
+ public:
+  template <typename Record>
+  RecordBuilder& Start(const Record& record) {
+    bytes_.clear();
+    return Append(Record::kType).Append(record);
+  }
+
+  template <typename T>
+  RecordBuilder& Append(const T& item) {
+    return AppendAll(std::span<const T>(&item, 1));
+  }
+
+  template <typename Range>
+  RecordBuilder& AppendAll(const Range& items) {
+    const auto bytes = std::as_bytes(std::span(items));
+    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+    return *this;
+  }
+
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::vector<std::byte> bytes_;
+};
+
+// Takes a record apart. The traced process may have overwritten it, so every read is checked.
+class RecordParser {
+ public:
+  explicit RecordParser(std::span<const std::byte> bytes) : bytes_(bytes) {}
+
+  template <typename T>
+  bool Read(T& item) {
+    static_assert(std::is_trivially_copyable_v<T>);
+    if (bytes_.size() < sizeof(T)) return false;
+    std::memcpy(&item, bytes_.data(), sizeof(T));
+    bytes_ = bytes_.subspan(sizeof(T));
+    return true;
+  }
+
+  template <typename T>
+  bool ReadAll(size_t count, std::vector<T>& items) {
+    if (bytes_.size() / sizeof(T) < count) return false;
+    items.resize(count);
+    for (T& item : items) Read(item);
+    return true;
+  }
+
+  std::string_view rest() const {
+    return {reinterpret_cast<const char*>(bytes_.data()), bytes_.size()};
+  }
+
+ private:
+  std::span<const std::byte> bytes_;
+};
+
+}  // namespace floatscope::wire
