@@ -1,0 +1,107 @@
+// The probe's one export: it gets an adapter for the loaded torch and wires it to the session.
+// A fault of ours ends tracing here, never training.
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <stdexcept>
+
+#include "tracer/probe/session.h"
+#include "tracer/wire/channel.h"
+
+namespace floatscope::probe {
+namespace {
+
+constexpr int kBuildPatienceSeconds = 900;
+
+FloatscopeAdapter adapter;
+Session* session = nullptr;
+std::atomic<bool> failed;
+
+void Fail(const char* reason) noexcept {
+  if (failed.exchange(true)) return;
+  try {
+    // The recorder prints it, and notes in the trace that something was missed.
+    if (wire::Request({wire::kProblem, reason}, 2)) return;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): said below instead.
+  }
+  std::fprintf(stderr, "floatscope: process %d goes on untraced: %s\n", getpid(), reason);
+}
+
+// A Session method as a C function that lets no error out.
+template <auto kMethod>
+struct Shielded;
+
+template <typename Result, typename... Arguments, Result (Session::*kMethod)(Arguments...)>
+struct Shielded<kMethod> {
+  static Result Call(Arguments... arguments) {
+    try {
+      if (!failed.load(std::memory_order_relaxed)) return (session->*kMethod)(arguments...);
+    } catch (const std::exception& error) {
+      Fail(error.what());
+    }
+    return Result();
+  }
+};
+
+constexpr FloatscopeProbe kProbe = {
+    .intern = Shielded<&Session::Intern>::Call,
+    .begin_operator = Shielded<&Session::BeginOperator>::Call,
+    .end_operator = Shielded<&Session::EndOperator>::Call,
+    .note_forward = Shielded<&Session::NoteForward>::Call,
+    .begin_node = Shielded<&Session::BeginNode>::Call,
+    .end_node = Shielded<&Session::EndNode>::Call,
+    .begin_optimizer = Shielded<&Session::BeginOptimizer>::Call,
+    .end_optimizer = Shielded<&Session::EndOptimizer>::Call,
+    .blind_spot = Shielded<&Session::BlindSpot>::Call,
+    .note_compiled = Shielded<&Session::NoteCompiled>::Call,
+    .fail = Fail,
+};
+
+[[noreturn]] void ThrowLoaderError(const std::string& action) {
+  const char* reason = dlerror();
+  throw std::runtime_error("cannot " + action + ": " + (reason != nullptr ? reason : "not found"));
+}
+
+void Attach(const char* libtorch_path) {
+  void* libtorch = dlopen(libtorch_path, RTLD_LAZY | RTLD_NOLOAD);
+  if (libtorch == nullptr) ThrowLoaderError("open libtorch");
+  // c10::detail::torchCheckFail, taking the std::string of before C++11.
+  const bool old_abi = dlsym(libtorch, "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs") != nullptr;
+  const std::unique_ptr<char, decltype(&std::free)> absolute(
+      *libtorch_path == '/' ? strdup(libtorch_path) : realpath(libtorch_path, nullptr), std::free);
+  const auto reply = wire::Request(
+      {wire::kAdapter, absolute ? absolute.get() : libtorch_path, old_abi ? "0" : "1"},
+      kBuildPatienceSeconds);
+  if (!reply) {
+    throw std::runtime_error(std::string("the recorder does not answer: ") + std::strerror(errno));
+  }
+  if (reply->fields.empty()) return;  // The recorder has said why.
+
+  void* library = dlopen(reply->fields[0].c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* install = library != nullptr ? dlsym(library, "floatscope_install") : nullptr;
+  if (install == nullptr) ThrowLoaderError("load the torch adapter");
+  session = new Session(libtorch, adapter);
+  pthread_atfork([] { session->BeforeFork(); }, [] { session->AfterForkInParent(); },
+                 [] { session->AfterForkInChild(); });
+  if (const char* refusal = reinterpret_cast<FloatscopeInstall>(install)(&kProbe, &adapter)) {
+    throw std::runtime_error(refusal);
+  }
+}
+
+}  // namespace
+}  // namespace floatscope::probe
+
+extern "C" __attribute__((visibility("default"))) void floatscope_attach(const char* libtorch) {
+  try {
+    floatscope::probe::Attach(libtorch);
+  } catch (const std::exception& error) {
+    floatscope::probe::Fail(error.what());
+  }
+  dlerror();  // The program must not find one of our failed lookups there.
+}

@@ -1,0 +1,101 @@
+// Which value each piece of tensor memory holds.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "tracer/probe/emitter.h"
+#include "tracer/probe/scanner.h"
+
+namespace floatscope::probe {
+
+// An operator between its start and its end.
+struct OpenOperator {
+  wire::Operator record;
+  std::vector<wire::Use> inputs;
+  std::vector<wire::Scalar> scalars;
+  bool scalars_only;  // The step is not scanned: take one-element tensors alone.
+  bool loses_track;   // Something after it may write unseen.
+  bool may_end_update;
+};
+
+// A storage is known by a weak reference: addresses of freed tensors are reused at once, version
+// counters miss writes through `.data`, and a strong reference would change what the program frees
+// and which gradients it may steal. Not thread-safe.
+class Dataflow {
+ public:
+  Dataflow(const FloatscopeAdapter& adapter, const Scanner& scanner, Emitter& emitter)
+      : adapter_(adapter), scanner_(scanner), emitter_(emitter) {}
+
+  // The value in `view`. It is scanned unless exactly these elements were, a short while ago.
+  wire::Use Read(const View& view);
+
+  // `value` is what an operator has left in `view`; it gets its handle and name here.
+  void Write(const View& view, wire::Value& value);
+
+  // Adds what was last written in `view` to `uses`.
+  void AddWrites(const View& view, std::vector<wire::Use>& uses);
+
+  // A collective will write `view`. It is reported, with its result, when that is first read.
+  void Await(const View& view, const OpenOperator& collective);
+
+  void Name(const View& view, uint32_t state);
+
+  void set_step(uint32_t step) { step_ = step; }
+
+  // Tensors have been or will be written unseen: drop all values, and from now on take no tensor
+  // of unknown origin for input data.
+  void LoseTrack();
+
+  // In a forked child, whose recorder knows none of the parent's values.
+  void ForgetValues();
+
+  // Now and then, forgets the storages that have died. The caller releases them.
+  std::vector<void*> TakeExpired();
+
+ private:
+  struct Held {
+    Region region;
+    wire::Handle handle;
+    uint32_t step;
+    bool intact = true;  // No later write overlaps it.
+  };
+  struct Awaited {
+    View view;
+    OpenOperator collective;
+  };
+  struct Storage {
+    const std::byte* data = nullptr;
+    uint32_t generation = 0;
+    std::vector<Held> writes;  // Oldest first.
+    std::vector<Held> reads;
+    std::vector<std::pair<Region, uint32_t>> names;
+    std::vector<Awaited> awaited;
+  };
+
+  Storage& Find(const View& view);
+  static uint32_t NameOf(const Storage& storage, const Region& region);
+  wire::Handle Observe(Storage& storage, const View& view);
+  void Deliver(Storage& storage, const View& reader);
+  wire::Handle Hold(std::vector<Held>& list, const Region& region);
+  template <typename Predicate>
+  void Drop(std::vector<Held>& list, Predicate predicate);
+  void Clear(Storage& storage);
+
+  const FloatscopeAdapter& adapter_;
+  const Scanner& scanner_;
+  Emitter& emitter_;
+  std::unordered_map<void*, Storage> storages_;
+  size_t sweep_at_ = 0;
+  std::deque<uint32_t> free_slots_;
+  uint32_t slots_ = 0;
+  uint64_t last_id_ = 0;
+  uint32_t step_ = 0;
+  uint32_t generation_ = 0;  // Values of an older one are forgotten when next met.
+  bool lost_track_ = false;
+  std::vector<wire::Handle> sources_;
+};
+
+}  // namespace floatscope::probe

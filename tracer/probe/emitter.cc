@@ -1,0 +1,48 @@
+#include "tracer/probe/emitter.h"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+#include <cstring>
+#include <stdexcept>
+
+#include "tracer/wire/channel.h"
+
+namespace floatscope::probe {
+
+void Emitter::Connect() {
+  constexpr int kPatienceSeconds = 10;
+  const std::optional<wire::Message> reply = wire::Request({wire::kAttach}, kPatienceSeconds);
+  if (!reply) {
+    throw std::runtime_error(std::string("the recorder does not answer: ") + std::strerror(errno));
+  }
+  if (!reply->attachment) throw std::runtime_error("the recorder could not set up its trace");
+  void* memory = mmap(nullptr, wire::kRingBytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                      reply->attachment.get(), 0);
+  if (memory == MAP_FAILED) {
+    throw std::runtime_error(std::string("cannot map shared memory: ") + std::strerror(errno));
+  }
+  madvise(memory, wire::kRingBytes, MADV_DONTFORK);
+  ring_.emplace(memory, wire::kRingBytes);
+}
+
+void Emitter::Disconnect() {
+  ring_.reset();
+  sent_ = 0;
+}
+
+wire::StringId Emitter::Intern(std::string_view text) {
+  if (text.empty()) return 0;
+  if (const auto known = strings_.find(text); known != strings_.end()) return known->second;
+  const auto id = static_cast<wire::StringId>(strings_.size() + 1);
+  strings_.emplace(text, id);
+  Log(builder_.Start(wire::String{id}).AppendAll(text).bytes());
+  return id;
+}
+
+bool Emitter::SendDefinitions() {
+  while (sent_ < log_.size() && ring_ && ring_->Push(log_[sent_])) ++sent_;
+  return sent_ == log_.size();
+}
+
+}  // namespace floatscope::probe

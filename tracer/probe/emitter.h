@@ -1,0 +1,66 @@
+// The probe's end of the ring.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "tracer/wire/records.h"
+#include "tracer/wire/ring.h"
+
+namespace floatscope::probe {
+
+// Definitions wait in a log until the ring has room, so none is ever lost, and a forked child can
+// give them all to its own ring. Not thread-safe.
+class Emitter {
+ public:
+  // Asks the recorder for a ring. Throws std::runtime_error if it gets none.
+  void Connect();
+  bool connected() const { return ring_.has_value(); }
+  // In a forked child, which does not inherit the ring's memory.
+  void Disconnect();
+
+  wire::StringId Intern(std::string_view text);
+
+  template <typename Record>
+  void Define(const Record& record) {
+    Log(builder_.Start(record).bytes());
+  }
+
+  // Gives the record the next id of its type.
+  template <typename Record>
+  uint32_t DefineNew(Record record) {
+    record.id = ++last_ids_[static_cast<size_t>(Record::kType)];
+    Define(record);
+    return record.id;
+  }
+
+  // Sends a record and the arrays that follow it, or counts it as dropped.
+  template <typename Record, typename... Arrays>
+  void Send(const Record& record, const Arrays&... arrays) {
+    builder_.Start(record);
+    (builder_.AppendAll(arrays), ...);
+    if (ring_ && !(SendDefinitions() && ring_->Push(builder_.bytes()))) ring_->CountDrop();
+  }
+
+  // True if none is left waiting.
+  bool SendDefinitions();
+
+ private:
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  void Log(std::span<const std::byte> record) { log_.emplace_back(record.begin(), record.end()); }
+
+  std::optional<wire::Ring> ring_;
+  wire::RecordBuilder builder_;
+  std::vector<std::vector<std::byte>> log_;
+  size_t sent_ = 0;
+  std::unordered_map<std::string, wire::StringId, TextHash, std::equal_to<>> strings_;
+  std::array<uint32_t, static_cast<size_t>(wire::Type::kBlindSpot)> last_ids_{};
+};
+
+}  // namespace floatscope::probe

@@ -1,0 +1,113 @@
+// The seam between the probe, built with floatscope, and the adapter, built later against the
+// user's torch, perhaps by another compiler. Only plain structs and function pointers cross it.
+//
+// This header is installed with the adapter's source, and must stay valid C++17.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+extern "C" {
+
+// The numbers of floatscope::DType, wire::Device and wire::Role; the probe asserts that they agree.
+enum FloatscopeDType : uint8_t {
+  kFsNoDType,
+  kFsFloat16,
+  kFsBFloat16,
+  kFsFloat32,
+  kFsFloat64,
+  kFsFloat8E4M3FN,
+  kFsFloat8E5M2,
+  kFsFloat8E4M3FNUZ,
+  kFsFloat8E5M2FNUZ,
+  kFsFloat8E8M0FNU,
+};
+enum FloatscopeDevice : uint8_t { kFsCpu, kFsCuda, kFsOtherDevice };
+enum FloatscopeRole : uint8_t { kFsOrdinary, kFsSeed, kFsUnscale, kFsUpdateScale };
+
+// A floating-point view. Its pointers are valid only during the call that passes it.
+struct FloatscopeTensor {
+  void* storage;  // Its identity.
+  const void* storage_data;
+  uint64_t storage_bytes;
+  int64_t offset;  // In elements, as the strides are.
+  const int64_t* sizes;
+  const int64_t* strides;
+  uint32_t rank;
+  uint32_t argument;  // An interned name, or 0 for a returned tensor.
+  uint32_t element;
+  FloatscopeDType dtype;
+  FloatscopeDevice device;
+};
+
+struct FloatscopeScalar {
+  double value;
+  uint32_t argument;
+};
+
+// What a backward node knows of the forward operator that made it.
+struct FloatscopeSequence {
+  uint64_t thread;
+  int64_t number;  // Negative when autograd is not recording.
+};
+
+struct FloatscopeCall {
+  uint32_t name;
+  FloatscopeRole role;
+  FloatscopeDType autocast;
+  bool in_backward;
+  bool records_grad;
+  bool unscanned_input;
+  FloatscopeSequence sequence;
+  const FloatscopeTensor* inputs;
+  size_t input_count;
+  const FloatscopeScalar* scalars;
+  size_t scalar_count;
+};
+
+enum FloatscopeEnding : uint8_t {
+  kFsReturned,
+  kFsReturnedFromOthers,  // The operators that it called were recorded too.
+  kFsThrew,
+  kFsInFlight,  // A collective: its outputs will be written later.
+};
+
+// None of these throws.
+struct FloatscopeProbe {
+  uint32_t (*intern)(const char* text);
+  // Null if the operator is not recorded. Otherwise end_operator must follow, on the same thread.
+  void* (*begin_operator)(const FloatscopeCall* call);
+  void (*end_operator)(void* token, const FloatscopeTensor* outputs, size_t output_count,
+                       FloatscopeEnding ending);
+  // For an operator that makes a backward node but is not recorded itself, such as a view.
+  void (*note_forward)(FloatscopeSequence sequence, bool in_backward);
+  void (*begin_node)(const char* name, FloatscopeSequence forward, int64_t graph_task);
+  void (*end_node)();
+  void (*begin_optimizer)();
+  void (*end_optimizer)();
+  void (*blind_spot)(const char* reason);
+  // Compiled code runs, and writes tensors unseen.
+  void (*note_compiled)();
+  // The adapter has failed: tracing ends.
+  void (*fail)(const char* reason);
+};
+
+struct FloatscopeAdapter {
+  const char* torch_version;
+  // Weak references: they keep a storage's identity from being reused, but not its memory. Release
+  // may take the GIL.
+  void (*retain)(void* storage);
+  void (*release)(void* storage);
+  bool (*expired)(void* storage);
+  // False if the TensorImpl holds no floating-point values of its own.
+  bool (*describe)(void* tensor_impl, FloatscopeTensor* tensor);
+  // Calls `work` with __torch_function__ off, so that reading a tensor's attribute runs no user
+  // code.
+  void (*without_overrides)(void (*work)(void*), void* context);
+  int (*thread_count)();
+};
+
+// The adapter's one export. It returns null, or why it cannot trace this torch.
+using FloatscopeInstall = const char* (*)(const FloatscopeProbe* probe, FloatscopeAdapter* adapter);
+
+}  // extern "C"

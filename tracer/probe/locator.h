@@ -1,0 +1,33 @@
+// Where in the program the calling thread is.
+#pragma once
+
+#include <cstdint>
+
+namespace floatscope::probe {
+
+struct Position {
+  // Under the autograd engine, `stack` and `module` cover only what the engine called, and
+  // `backward_caller` is the stack that started it.
+  uint32_t stack = 0;
+  uint32_t backward_caller = 0;
+  uint32_t module = 0;
+  bool has_frames = false;    // False on a helper thread of a Python program.
+  bool in_forward = false;    // In a call of a module.
+  bool begins_step = false;   // First in a call of the outermost module, while no optimizer exists.
+  bool in_optimizer = false;  // Only where frames are what shows it.
+  bool in_compiled_code = false;
+  bool in_loader_worker = false;
+};
+
+class Locator {
+ public:
+  virtual ~Locator() = default;
+
+  // Called without the session's mutex, because it may wait for the GIL.
+  virtual Position Locate() = 0;
+
+  // Parameters may have been replaced: name them again. Called with the session's mutex.
+  virtual void RefreshNames() {}
+};
+
+}  // namespace floatscope::probe

@@ -1,0 +1,316 @@
+#include "tracer/probe/session.h"
+
+#include <unistd.h>
+
+#include <bit>
+#include <climits>
+#include <cstdlib>
+
+#include "kernels/cpu/targets.h"
+#include "tracer/probe/native_locator.h"
+#include "tracer/probe/per_thread.h"
+#include "tracer/python/agent.h"
+#include "tracer/wire/channel.h"
+
+namespace floatscope::probe {
+namespace {
+
+static_assert(kFsFloat8E8M0FNU + 1 == kFormats.size());
+static_assert(kFsOtherDevice == static_cast<int>(wire::Device::kOther));
+static_assert(kFsUpdateScale == static_cast<int>(wire::Role::kUpdateScale));
+
+// A backward operator loses its place only if its graph has more forward operators than this.
+constexpr size_t kForwardSlots = 1 << 17;
+
+int32_t NumberFromEnvironment(std::initializer_list<const char*> names, int32_t otherwise) {
+  for (const char* name : names) {
+    const char* text = std::getenv(name);
+    char* end = nullptr;
+    const int64_t number = text != nullptr ? std::strtol(text, &end, 10) : -1;
+    if (number >= 0 && number <= INT32_MAX && end != text && *end == '\0') {
+      return static_cast<int32_t>(number);
+    }
+  }
+  return otherwise;
+}
+
+std::optional<View> ViewToScan(const FloatscopeTensor& tensor, const OpenOperator& open) {
+  if (tensor.device != kFsCpu) return std::nullopt;
+  std::optional<View> view = View::Of(tensor);
+  if (view && open.scalars_only && view->layout.count != 1) return std::nullopt;
+  return view;
+}
+
+constexpr const char* kDeviceBlindSpot =
+    "tensors on a GPU or another accelerator were not scanned: this version scans host memory only";
+
+}  // namespace
+
+struct Session::Thread {
+  uint32_t id = 0;
+  int optimizer_depth = 0;
+  std::vector<Node> nodes;  // More than one in a reentrant backward pass.
+  // The engine adds up a node's results after its scope has ended.
+  Node last_node;
+  // Kept so that their memory is used again.
+  std::vector<std::unique_ptr<OpenOperator>> spare;
+  std::vector<View> views;
+  std::vector<wire::Value> values;
+};
+
+Session::Session(void* libtorch, const FloatscopeAdapter& adapter)
+    : adapter_(adapter),
+      scanner_(libtorch, adapter),
+      dataflow_(adapter, scanner_, emitter_),
+      clock_(Sampling::Parse(std::getenv(wire::kSamplingVariable))),
+      locator_(python::MakeAgent(mutex_, emitter_, dataflow_, adapter)) {
+  native_ = locator_ == nullptr;
+  if (native_) locator_ = std::make_unique<NativeLocator>(mutex_, emitter_);
+}
+
+wire::StringId Session::Intern(const char* text) {
+  const std::lock_guard lock(mutex_);
+  return emitter_.Intern(text);
+}
+
+void* Session::BeginOperator(const FloatscopeCall* call) {
+  if (is_loader_worker_) return nullptr;
+  const Position position = locator_->Locate();
+  if (position.in_loader_worker) {
+    is_loader_worker_ = true;
+    return nullptr;
+  }
+  auto& thread = PerThread<Thread>();
+  if (thread.id == 0) thread.id = ++threads_;
+
+  std::unique_lock lock(mutex_);
+  Arrive(position, call->sequence, call->in_backward);
+  if (native_ && call->records_grad && !call->in_backward && !position.in_optimizer) {
+    MarkForwardOrBackward();
+  }
+  const bool ends_update =
+      position.in_optimizer || call->role == kFsUnscale || call->role == kFsUpdateScale;
+  const bool scanning = clock_.scanning();
+  if (!scanning) dataflow_.LoseTrack();
+  if (!scanning && call->role == kFsOrdinary) {
+    if (ends_update) MarkUpdateEnd();
+    return nullptr;
+  }
+
+  if (thread.spare.empty()) thread.spare.push_back(std::make_unique<OpenOperator>());
+  std::unique_ptr<OpenOperator> open = std::move(thread.spare.back());
+  thread.spare.pop_back();
+  open->record = {.site = SiteOf(*call, position, thread),
+                  .thread = thread.id,
+                  .autocast = static_cast<DType>(call->autocast),
+                  .unscanned_input = call->unscanned_input};
+  open->scalars_only = !scanning;
+  open->loses_track = !scanning || position.in_compiled_code;
+  open->may_end_update = ends_update;
+  open->inputs.clear();
+  for (const FloatscopeTensor& input : std::span(call->inputs, call->input_count)) {
+    if (const std::optional<View> view = ViewToScan(input, *open)) {
+      open->inputs.push_back(dataflow_.Read(*view));
+    } else if (input.device != kFsCpu) {
+      AddBlindSpot(kDeviceBlindSpot);
+      open->record.unscanned_input = 1;
+      open->record.device = static_cast<wire::Device>(input.device);
+    }
+  }
+  open->scalars.clear();
+  for (const FloatscopeScalar& scalar : std::span(call->scalars, call->scalar_count)) {
+    open->scalars.push_back({scalar.value, scalar.argument});
+  }
+
+  // Releasing a storage can take the GIL, which a helper thread must never do.
+  const auto expired = position.has_frames ? dataflow_.TakeExpired() : std::vector<void*>();
+  lock.unlock();
+  for (void* storage : expired) adapter_.release(storage);
+  return open.release();
+}
+
+void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
+                          FloatscopeEnding ending) {
+  auto& thread = PerThread<Thread>();
+  OpenOperator& open = *thread.spare.emplace_back(static_cast<OpenOperator*>(token));
+  thread.views.clear();
+  thread.values.clear();
+  for (const FloatscopeTensor& output : std::span(outputs, output_count)) {
+    if (const std::optional<View> view = ViewToScan(output, open)) {
+      thread.views.push_back(*view);
+      if (ending != kFsInFlight) thread.values.push_back(scanner_.Scan(*view));
+    } else if (output.device != kFsCpu) {
+      BlindSpot(kDeviceBlindSpot);
+    }
+  }
+
+  const std::lock_guard lock(mutex_);
+  if (ending == kFsReturnedFromOthers) {
+    for (const View& view : thread.views) dataflow_.AddWrites(view, open.inputs);
+  }
+  open.record.inputs = open.inputs.size();
+  open.record.outputs = thread.values.size();
+  open.record.scalars = open.scalars.size();
+  open.record.threw = ending == kFsThrew ? 1 : 0;
+  if (ending == kFsInFlight) {
+    for (const View& view : thread.views) dataflow_.Await(view, open);
+  } else if (!open.inputs.empty() || !thread.values.empty() || ending == kFsThrew) {
+    for (size_t i = 0; i < thread.views.size(); ++i) {
+      dataflow_.Write(thread.views[i], thread.values[i]);
+    }
+    emitter_.Send(open.record, open.inputs, thread.values, open.scalars);
+  }
+  if (open.loses_track) dataflow_.LoseTrack();
+  if (open.may_end_update) MarkUpdateEnd();
+}
+
+void Session::NoteForward(FloatscopeSequence sequence, bool in_backward) {
+  if (is_loader_worker_) return;
+  const Position position = locator_->Locate();
+  if (position.in_loader_worker) return;
+  const std::lock_guard lock(mutex_);
+  Arrive(position, sequence, in_backward);
+}
+
+void Session::BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task) {
+  auto& thread = PerThread<Thread>();
+  const std::lock_guard lock(mutex_);
+  if (thread.nodes.empty() && graph_task > last_graph_task_) {
+    last_graph_task_ = graph_task;
+    thread.last_node = {};
+    MarkForwardOrBackward();
+    emitter_.Send(wire::BackwardBegin{});
+  }
+  // AccumulateGrad has no forward operator. It runs right after the node that fed it.
+  Node node{emitter_.Intern(name), thread.last_node.forward};
+  if (forward.number >= 0) {
+    const Forward& known = ForwardSlot(forward);
+    const bool same =
+        known.sequence.number == forward.number && known.sequence.thread == forward.thread;
+    node.forward = same ? known : Forward();
+  }
+  thread.nodes.push_back(node);
+}
+
+void Session::EndNode() {
+  auto& thread = PerThread<Thread>();
+  if (thread.nodes.empty()) return;
+  thread.last_node = thread.nodes.back();
+  thread.nodes.pop_back();
+}
+
+void Session::BeginOptimizer() { ++PerThread<Thread>().optimizer_depth; }
+
+void Session::EndOptimizer() {
+  --PerThread<Thread>().optimizer_depth;
+  const std::lock_guard lock(mutex_);
+  MarkUpdateEnd();
+}
+
+void Session::BlindSpot(const char* reason) {
+  const std::lock_guard lock(mutex_);
+  AddBlindSpot(reason);
+}
+
+void Session::NoteCompiled() {
+  const std::lock_guard lock(mutex_);
+  AddCompiledBlindSpot();
+}
+
+void Session::BeforeFork() {
+  Scanner::BeforeFork();
+  mutex_.lock();
+}
+
+void Session::AfterForkInParent() { mutex_.unlock(); }
+
+void Session::AfterForkInChild() {
+  emitter_.Disconnect();
+  clock_.Restart();
+  dataflow_.set_step(0);
+  dataflow_.ForgetValues();
+  mutex_.unlock();
+}
+
+// Not before the first operator, so that a launcher or a loader worker leaves no trace file.
+void Session::EnsureConnected() {
+  if (emitter_.connected()) return;
+  emitter_.Connect();
+  std::array<char, PATH_MAX> directory{};
+  emitter_.Send(wire::Process{
+      .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
+      .world_size =
+          NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
+      .working_directory = emitter_.Intern(
+          getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
+      .torch_version = emitter_.Intern(adapter_.torch_version),
+      .python_version = emitter_.Intern(python::Version()),
+      .instruction_set = emitter_.Intern(cpu::BestTarget().name)});
+  emitter_.Send(wire::StepBegin{0, clock_.step_is_scanned()});
+}
+
+void Session::Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward) {
+  EnsureConnected();
+  if (position.in_compiled_code) AddCompiledBlindSpot();
+  if (position.in_forward && !in_backward) {
+    if (position.begins_step && clock_.OutermostCallBegins()) MarkUpdateEnd();
+    MarkForwardOrBackward();
+    if (position.begins_step) emitter_.Send(wire::OutermostCall{});
+  }
+  // Sequence numbers repeat until a node is made, so the last operator to have one is its maker.
+  if (sequence.number >= 0) ForwardSlot(sequence) = {sequence, position.stack, position.module};
+}
+
+void Session::MarkUpdateEnd() {
+  clock_.UpdateMayHaveEnded();
+  emitter_.Send(wire::UpdateEnd{});
+}
+
+void Session::MarkForwardOrBackward() {
+  if (!clock_.ForwardOrBackwardRuns()) return;
+  dataflow_.set_step(clock_.step());
+  if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
+  emitter_.Send(wire::StepBegin{clock_.step(), clock_.step_is_scanned()});
+}
+
+void Session::AddBlindSpot(const char* reason) {
+  const wire::StringId id = emitter_.Intern(reason);
+  if (!blind_spots_.insert(id).second) return;
+  emitter_.Define(wire::BlindSpot{id});
+  emitter_.SendDefinitions();
+}
+
+void Session::AddCompiledBlindSpot() {
+  AddBlindSpot("the inside of torch.compile regions was not seen; --eager turns compilation off");
+  dataflow_.LoseTrack();
+}
+
+Session::Forward& Session::ForwardSlot(FloatscopeSequence sequence) {
+  forwards_.resize(kForwardSlots);
+  return forwards_[(Mix(0, sequence.thread) + sequence.number) % kForwardSlots];
+}
+
+uint32_t Session::SiteOf(const FloatscopeCall& call, const Position& position,
+                         const Thread& thread) {
+  wire::Site site{.op = call.name,
+                  .module = position.module,
+                  .stack = position.stack,
+                  .role = static_cast<wire::Role>(call.role)};
+  if (call.in_backward) {
+    const Node& node = thread.nodes.empty() ? thread.last_node : thread.nodes.back();
+    site.phase = wire::Phase::kBackward;
+    site.node = node.name;
+    site.forward_stack = node.forward.stack != 0 ? node.forward.stack : position.backward_caller;
+    if (site.module == 0) site.module = node.forward.module;
+  } else if ((thread.optimizer_depth > 0 || position.in_optimizer) && !position.in_forward &&
+             !call.records_grad) {  // A closure runs the model and the loss inside step().
+    site.phase = wire::Phase::kOptimizer;
+  }
+  const auto pair = [](uint64_t high, uint64_t low) { return high << 32 | low; };
+  uint32_t& id = sites_[{pair(site.op, site.module), pair(site.stack, site.forward_stack),
+                         site.node, pair(static_cast<int>(site.phase), call.role)}];
+  if (id == 0) id = emitter_.DefineNew(site);
+  return id;
+}
+
+}  // namespace floatscope::probe

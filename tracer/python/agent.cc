@@ -1,0 +1,229 @@
+#include "tracer/python/agent.h"
+
+#include <cstring>
+#include <optional>
+
+#include "tracer/probe/per_thread.h"
+#include "tracer/python/code.h"
+#include "tracer/python/frames.h"
+#include "tracer/python/module_registry.h"
+
+namespace floatscope::python {
+namespace {
+
+// What one frame and those outside it add up to.
+struct Level {
+  Object* code = nullptr;
+  int offset = 0;
+  int self_slot = -1;
+  Object* self = nullptr;
+
+  probe::Position position{.has_frames = true};
+  Object* module = nullptr;  // The innermost.
+  bool in_constructor = false;
+  int outermost_call = -1;  // The depth of the outermost call of a module with weights.
+};
+
+struct Thread {
+  std::vector<Frame> frames;
+  // Of the last walk. The next one differs in its inner frames only.
+  std::vector<Level> levels;
+  uint64_t registry_changes = 0;
+  const void* call_mark = nullptr;
+};
+
+// In steady state everything is found in the caches, without the GIL. On a miss, Walk lets go of
+// the mutex, takes the GIL, asks Python and goes on.
+class Agent final : public probe::Locator {
+ public:
+  Agent(std::mutex& mutex, probe::Emitter& emitter, probe::Dataflow& dataflow,
+        const FloatscopeAdapter& adapter)
+      : mutex_(mutex), emitter_(emitter), modules_(mutex, emitter, dataflow, adapter) {}
+
+  probe::Position Locate() override {
+    // Py_IsInitialized turns false as soon as finalisation begins.
+    if (api.Py_IsInitialized() == 0) return {};
+    ThreadState* state = api.PyGILState_GetThisThreadState();
+    if (!reader_.MayHaveFrames(state)) return {};
+
+    auto& thread = probe::PerThread<Thread>();
+    Walk walk(mutex_);
+    if (reader_.NeedsGil()) walk.TakeGil();
+    reader_.Read(state, thread.frames);
+    if (thread.frames.empty()) return {};
+    walk.lock.lock();
+    UpdateLevels(thread, walk);
+    walk.lock.unlock();
+
+    probe::Position position = thread.levels.back().position;
+    position.begins_step = !optimizer_exists_ && BeginsStep(thread, state, walk);
+    return position;
+  }
+
+  void RefreshNames() override { modules_.NewEdition(); }
+
+ private:
+  struct Walk {
+    explicit Walk(std::mutex& mutex) : lock(mutex, std::defer_lock) {}
+
+    void TakeGil() {
+      if (!gil) gil.emplace();
+    }
+
+    template <typename Question>
+    auto AskPython(Question question) {
+      lock.unlock();
+      TakeGil();
+      auto answer = question();
+      lock.lock();
+      return answer;
+    }
+
+    std::optional<Gil> gil;
+    std::unique_lock<std::mutex> lock;  // Last, so that it is let go first.
+  };
+
+  void UpdateLevels(Thread& thread, Walk& walk) {
+    size_t depth = 0;
+    if (thread.registry_changes == modules_.changes()) {
+      const size_t shared = std::min(thread.levels.size(), thread.frames.size());
+      while (depth < shared && IsSame(thread.levels[depth], thread.frames[depth])) ++depth;
+    }
+    thread.registry_changes = modules_.changes();
+    thread.levels.resize(depth);
+    for (; depth < thread.frames.size(); ++depth) {
+      Level level = depth == 0 ? Level() : thread.levels.back();
+      Enter(level, thread.frames[depth], static_cast<int>(depth), walk);
+      thread.levels.push_back(level);
+    }
+  }
+
+  bool IsSame(const Level& level, const Frame& frame) const {
+    return level.code == frame.code && level.offset == frame.offset &&
+           (level.self_slot < 0 || level.self == reader_.SelfOf(frame, level.self_slot).object);
+  }
+
+  void Enter(Level& level, const Frame& frame, int depth, Walk& walk) {
+    const Code& code = CodeOf(frame.code, walk);
+    const Instance self = code.self_slot >= 0 ? reader_.SelfOf(frame, code.self_slot) : Instance();
+    level.code = frame.code;
+    level.offset = frame.offset;
+    level.self_slot = code.self_slot;
+    level.self = self.object;
+
+    probe::Position& position = level.position;
+    position.stack = StackOf(position.stack, frame, code, walk);
+    position.in_compiled_code |= code.kind == Code::Kind::kCompiled;
+    position.in_loader_worker |= code.kind == Code::Kind::kLoaderWorker;
+    if (code.kind == Code::Kind::kAutogradEngine) {
+      position.backward_caller = std::exchange(position.stack, 0);
+      position.module = 0;
+      level.module = nullptr;
+    }
+    if (self.object == nullptr || level.in_constructor || position.in_loader_worker ||
+        !IsModule(self.type, walk)) {
+      return;
+    }
+    // A module under construction has no owner yet. And torch's other methods, such as `to` and
+    // `load_state_dict`, are not the module at work.
+    const bool is_call = code.kind == Code::Kind::kModuleCall;
+    level.in_constructor = code.kind == Code::Kind::kConstructor;
+    if (level.in_constructor || (code.internal && !is_call)) return;
+
+    const ModuleRegistry::Entry entry = EntryOf(self.object, level.module, is_call, walk);
+    if (entry.weightless && level.module != nullptr) return;
+    level.module = self.object;
+    position.module = entry.id;
+    position.in_forward |= is_call;
+    if (is_call && !entry.weightless && level.outermost_call < 0) level.outermost_call = depth;
+  }
+
+  // Code objects and types are kept alive, so that their addresses stay theirs.
+  const Code& CodeOf(Object* code, Walk& walk) {
+    if (const auto known = codes_.find(code); known != codes_.end()) return known->second;
+    Code described = walk.AskPython([code] { return DescribeCode(Ref::Borrow(code).release()); });
+    return codes_.emplace(code, std::move(described)).first->second;
+  }
+
+  bool IsModule(Object* type, Walk& walk) {
+    if (const auto known = is_module_.find(type); known != is_module_.end()) return known->second;
+    const bool is_module =
+        walk.AskPython([type] { return IsModuleType(Ref::Borrow(type).release()); });
+    return is_module_[type] = is_module;
+  }
+
+  uint32_t StackOf(uint32_t caller, const Frame& frame, const Code& code, Walk& walk) {
+    const std::array<uint64_t, 3> key = {caller, reinterpret_cast<uintptr_t>(frame.code),
+                                         static_cast<uint64_t>(frame.offset)};
+    if (const auto known = stacks_.find(key); known != stacks_.end()) return known->second;
+    const Span span = walk.AskPython([&frame] { return SpanOf(frame.code, frame.offset); });
+    const wire::Frame record{.caller = caller,
+                             .file = emitter_.Intern(code.file),
+                             .function = emitter_.Intern(code.function),
+                             .line = static_cast<uint32_t>(span.line),
+                             .end_line = static_cast<uint32_t>(span.end_line),
+                             .column = static_cast<uint32_t>(span.column),
+                             .end_column = static_cast<uint32_t>(span.end_column),
+                             .internal = code.internal};
+    // A call's offset changes when the interpreter specialises it; its place does not.
+    uint32_t& id = places_[{caller, record.file, record.function, record.line, record.end_line,
+                            record.column, record.end_column}];
+    if (id == 0) id = emitter_.DefineNew(record);
+    return stacks_[key] = id;
+  }
+
+  ModuleRegistry::Entry EntryOf(Object* module, Object* enclosing, bool is_call, Walk& walk) {
+    const ModuleRegistry::Entry* entry = modules_.Find(module);
+    if (entry == nullptr || (is_call && entry->edition != modules_.edition())) {
+      walk.AskPython([&] {
+        modules_.Learn(module, enclosing);
+        return true;
+      });
+      // Before its first call, a model is usually still to be cast or moved.
+      if (!is_call) modules_.NewEdition();
+      entry = modules_.Find(module);
+    }
+    return entry != nullptr ? *entry : ModuleRegistry::Entry{.weightless = true};
+  }
+
+  bool BeginsStep(Thread& thread, ThreadState* state, Walk& walk) {
+    const int depth = thread.levels.back().outermost_call;
+    if (depth < 0) {
+      thread.call_mark = nullptr;
+      return false;
+    }
+    const Frame& call = thread.frames[depth];
+    if (thread.call_mark != nullptr && thread.call_mark == reader_.MarkOf(call)) return false;
+    walk.TakeGil();
+    optimizer_exists_ = OptimizerExists();
+    if (optimizer_exists_) return false;
+    reader_.Mark(state, call);
+    thread.call_mark = reader_.MarkOf(call);
+    return true;
+  }
+
+  std::mutex& mutex_;
+  probe::Emitter& emitter_;
+  FrameReader reader_;
+  ModuleRegistry modules_;
+  std::atomic<bool> optimizer_exists_ = false;
+  std::unordered_map<Object*, Code> codes_;
+  std::unordered_map<Object*, bool> is_module_;
+  probe::TupleMap<3, uint32_t> stacks_;
+  probe::TupleMap<7, uint32_t> places_;
+};
+
+}  // namespace
+
+std::unique_ptr<probe::Locator> MakeAgent(std::mutex& mutex, probe::Emitter& emitter,
+                                          probe::Dataflow& dataflow,
+                                          const FloatscopeAdapter& adapter) {
+  return LoadApi() ? std::make_unique<Agent>(mutex, emitter, dataflow, adapter) : nullptr;
+}
+
+std::string Version() {
+  const char* text = api.Py_GetVersion != nullptr ? api.Py_GetVersion() : "";
+  return {text, std::strcspn(text, " ")};
+}
+
+}  // namespace floatscope::python

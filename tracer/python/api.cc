@@ -1,0 +1,109 @@
+#include "tracer/python/api.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+namespace floatscope::python {
+namespace {
+
+template <typename Pointer>
+bool Find(const char* name, Pointer& pointer) {
+  pointer = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
+  return pointer != nullptr;
+}
+
+// Before 3.14, Python ends a daemon thread that asks for the GIL during exit by unwinding its
+// stack. torch would catch that on the way, which aborts the process. So the thread waits for the
+// exit here, as it does from 3.14 on.
+int EnsureGil() {
+  struct ParkIfUnwound {
+    ~ParkIfUnwound() {
+      while (!returned) pause();
+    }
+    bool returned = false;
+  } guard;
+  const int state = api.PyGILState_Ensure();
+  guard.returned = true;
+  return state;
+}
+
+}  // namespace
+
+Api api;
+
+bool LoadApi() {
+  if (!Find("Py_GetVersion", api.Py_GetVersion)) return false;
+  const char* version = api.Py_GetVersion();
+  if (std::strncmp(version, "3.", 2) == 0) {
+    api.minor_version = static_cast<int>(std::strtol(version + 2, nullptr, 10));
+  }
+  bool found = Find("_Py_NoneStruct", api.none) && Find("PyCell_Type", api.cell_type);
+#define FLOATSCOPE_FIND(result, name, arguments) found = found && Find(#name, api.name);
+  FLOATSCOPE_PYTHON_FUNCTIONS(FLOATSCOPE_FIND)
+#undef FLOATSCOPE_FIND
+  if (!found) {
+    throw std::runtime_error("Python " + std::string(version, std::strcspn(version, " ")) +
+                             " is not supported; use CPython 3.10 or later");
+  }
+  Find("PyCode_Addr2Location", api.PyCode_Addr2Location);
+  Find("PyFrame_GetVarString", api.PyFrame_GetVarString);
+  api.standard_build = std::strstr(version, "free-threading") == nullptr &&
+                       dlsym(RTLD_DEFAULT, "_Py_ForgetReference") == nullptr;
+  return true;
+}
+
+Gil::Gil() : state_(EnsureGil()) { api.PyErr_Fetch(&type_, &value_, &traceback_); }
+
+Gil::~Gil() {
+  api.PyErr_Restore(type_, value_, traceback_);
+  api.PyGILState_Release(state_);
+}
+
+Ref::Ref(Object* object) : object_(object) {
+  if (object == nullptr) api.PyErr_Clear();
+}
+
+Ref Ref::Borrow(Object* object) {
+  api.Py_IncRef(object);
+  return Ref(object);
+}
+
+Ref::~Ref() {
+  if (object_ != nullptr) api.Py_DecRef(object_);
+}
+
+Ref Attribute(Object* object, const char* name) {
+  return object != nullptr ? Ref(api.PyObject_GetAttrString(object, name)) : Ref();
+}
+
+Ref CallMethod(Object* object, const char* name) {
+  const Ref method = Attribute(object, name);
+  return method != nullptr ? Ref(api.PyObject_CallNoArgs(method)) : Ref();
+}
+
+Ref Global(const char* module, const char* name) {
+  return Attribute(api.PyDict_GetItemString(api.PyImport_GetModuleDict(), module), name);
+}
+
+std::string Text(Object* string) {
+  const Ref bytes = string != nullptr ? Ref(api.PyUnicode_EncodeFSDefault(string)) : Ref();
+  return bytes != nullptr ? api.PyBytes_AsString(bytes) : "";
+}
+
+ssize_t Integer(Object* number) {
+  const ssize_t value = number != nullptr ? api.PyLong_AsSsize_t(number) : -1;
+  if (value == -1) api.PyErr_Clear();
+  return value;
+}
+
+bool IsInstance(Object* object, Object* type) {
+  // Not isinstance(), which would run a proxy's __class__.
+  return object != nullptr && type != nullptr &&
+         api.PyType_IsSubtype(Ref(api.PyObject_Type(object)), type) != 0;
+}
+
+}  // namespace floatscope::python

@@ -1,0 +1,79 @@
+#include "tracer/python/code.h"
+
+#include <algorithm>
+#include <string_view>
+
+namespace floatscope::python {
+namespace {
+
+// With a final slash. Empty until `import torch` has begun.
+std::string TorchFolder() {
+  const std::string init = Text(Global("torch", "__file__"));
+  return init.substr(0, init.rfind('/') + 1);
+}
+
+ssize_t IndexOfSelf(Object* names) {
+  for (ssize_t i = 0; names != nullptr && i < api.PyTuple_Size(names); ++i) {
+    if (Text(api.PyTuple_GetItem(names, i)) == "self") return i;
+  }
+  return -1;
+}
+
+int SelfSlot(Object* code) {
+  if (Integer(Attribute(code, "co_argcount")) < 1 ||
+      IndexOfSelf(Attribute(code, "co_varnames")) != 0) {
+    return -1;
+  }
+  // When an inner function uses `self`, 3.10 moves it to a cell after the locals. Later versions
+  // put the cell in its place.
+  const ssize_t cell = api.minor_version <= 10 ? IndexOfSelf(Attribute(code, "co_cellvars")) : -1;
+  return cell < 0 ? 0 : static_cast<int>(Integer(Attribute(code, "co_nlocals")) + cell);
+}
+
+Code::Kind KindOf(std::string_view function, std::string_view file_in_torch) {
+  if (file_in_torch.starts_with("_inductor/") || file_in_torch == "_dynamo/convert_frame.py") {
+    return Code::Kind::kCompiled;
+  }
+  if (function == "forward") return Code::Kind::kModuleCall;
+  if (function == "__init__") return Code::Kind::kConstructor;
+  if (file_in_torch.empty()) return Code::Kind::kOther;
+  if (function == "_wrapped_call_impl" || function == "_call_impl") return Code::Kind::kModuleCall;
+  if (function == "_engine_run_backward") return Code::Kind::kAutogradEngine;
+  if (function == "_worker_loop") return Code::Kind::kLoaderWorker;
+  return Code::Kind::kOther;
+}
+
+}  // namespace
+
+Code DescribeCode(Object* code) {
+  Code result{.file = Text(Attribute(code, "co_filename")),
+              .function = Text(Attribute(code, "co_name")),
+              .self_slot = SelfSlot(code)};
+  const std::string torch = TorchFolder();
+  const bool in_torch = !torch.empty() && result.file.starts_with(torch);
+  result.kind = KindOf(result.function, in_torch ? result.file.substr(torch.size()) : "");
+  // Inductor's generated modules are named by a hash and entered through `call`.
+  if (result.file.find("/torchinductor") != std::string::npos && result.function == "call") {
+    result.kind = Code::Kind::kCompiled;
+  }
+  result.internal = in_torch || result.kind == Code::Kind::kCompiled ||
+                    result.file.starts_with("<frozen ") ||
+                    result.file.starts_with("<eval_with_key>");
+  return result;
+}
+
+Span SpanOf(Object* code, int offset) {
+  Span span;
+  if (api.PyCode_Addr2Location != nullptr) {
+    api.PyCode_Addr2Location(code, offset, &span.line, &span.column, &span.end_line,
+                             &span.end_column);
+  } else {
+    span.line = span.end_line = api.PyCode_Addr2Line(code, offset);
+  }
+  for (int* field : {&span.line, &span.end_line, &span.column, &span.end_column}) {
+    *field = std::max(*field, 0);
+  }
+  return span;
+}
+
+}  // namespace floatscope::python

@@ -1,0 +1,39 @@
+// What the agent needs to know of a Python code object. These functions need the GIL.
+#pragma once
+
+#include <string>
+
+#include "tracer/python/api.h"
+
+namespace floatscope::python {
+
+struct Code {
+  enum class Kind {
+    kOther,
+    kModuleCall,  // forward, or what Module.__call__ runs on the way to it.
+    kConstructor,
+    kAutogradEngine,  // All that lies inside was called by backward.
+    kLoaderWorker,
+    kCompiled,  // torch.compile, or code that it generated.
+  };
+
+  std::string file;
+  std::string function;
+  bool internal = false;
+  int self_slot = -1;  // The local variable that holds a first argument named `self`.
+  Kind kind = Kind::kOther;
+};
+
+Code DescribeCode(Object* code);
+
+struct Span {
+  int line = 0;
+  int end_line = 0;
+  int column = 0;
+  int end_column = 0;
+};
+
+// Of the instruction at a byte offset. What is unknown is 0.
+Span SpanOf(Object* code, int offset);
+
+}  // namespace floatscope::python

@@ -1,0 +1,189 @@
+// What each of torch's operators reads and writes, worked out once from its schema.
+// Part of adapter.cc, and like it valid C++17.
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+
+#include <array>
+#include <atomic>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tracer/probe/interface.h"
+
+namespace floatscope::adapter {
+
+enum class Treatment {
+  kLookInside,  // A view, an allocation, or a composite of other operators.
+  kRecord,      // It has a kernel: record it, and nothing that it calls.
+  kRecordBoth,  // An extension, whose kernel may be its own or other operators.
+  kCollective,  // It returns before its result exists.
+};
+
+struct Argument {
+  uint32_t name = 0;
+  bool read = true;
+  bool written = false;
+  bool running_statistic = false;  // Written in training, though the schema does not say so.
+  bool number = false;
+  bool dtype = false;
+};
+
+struct Operator {
+  const char* key = nullptr;  // The schema's own copy of the name.
+  std::string text;
+  uint32_t name = 0;
+  Treatment treatment = Treatment::kLookInside;
+  FloatscopeRole role = kFsOrdinary;
+  c10::DispatchKeySet autocast_kernels;
+  std::vector<Argument> arguments;
+  std::vector<bool> new_returns;  // False for one that is an argument again.
+  int training_flag = -1;
+  const char* blind_spot = nullptr;
+};
+
+inline bool StartsWith(std::string_view text, std::string_view start) {
+  return text.substr(0, start.size()) == start;
+}
+
+inline bool EndsWith(std::string_view text, std::string_view end) {
+  return text.size() >= end.size() && text.substr(text.size() - end.size()) == end;
+}
+
+inline bool Contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+inline bool IsOneOf(std::string_view text, std::initializer_list<std::string_view> options) {
+  return std::find(options.begin(), options.end(), text) != options.end();
+}
+
+// Its outputs are no new values. Healthy programs have NaN in memory that is only allocated.
+inline bool OnlyViewsOrAllocates(const c10::OperatorHandle& handle, std::string_view name) {
+  for (const c10::Argument& result : handle.schema().returns()) {
+    const c10::AliasInfo* alias = result.alias_info();
+    if (alias != nullptr && !alias->isWrite()) return true;
+  }
+  return handle.hasTag(at::Tag::inplace_view) || Contains(name, "empty") ||
+         StartsWith(name, "_sparse_coo_tensor") ||
+         IsOneOf(name, {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "resize_",
+                        "_resize_output_", "set_", "record_stream", "_coalesced_"});
+}
+
+inline Treatment TreatmentOf(const c10::OperatorHandle& handle, std::string_view space,
+                             std::string_view name) {
+  if (space == "c10d") return EndsWith(name, "_") ? Treatment::kCollective : Treatment::kLookInside;
+  if (StartsWith(space, "_c10d") || IsOneOf(space, {"c10d_functional", "fsdp", "profiler"}) ||
+      OnlyViewsOrAllocates(handle, name)) {
+    return Treatment::kLookInside;
+  }
+  if (space != "aten") return Treatment::kRecordBoth;
+  using Key = c10::DispatchKey;
+  for (const Key key : {Key::CPU, Key::CUDA, Key::SparseCPU, Key::CompositeExplicitAutograd,
+                        Key::CompositeExplicitAutogradNonFunctional}) {
+    if (handle.hasKernelForDispatchKey(key)) return Treatment::kRecord;
+  }
+  return Treatment::kLookInside;
+}
+
+// The first argument gives only a shape, or is overwritten whole.
+inline bool IgnoresFirstArgument(std::string_view space, std::string_view name) {
+  if (space == "c10d")
+    return !StartsWith(name, "allreduce") && !IsOneOf(name, {"reduce_", "broadcast_"});
+  return (EndsWith(name, "_like") && name != "ones_like") || StartsWith(name, "new_") ||
+         IsOneOf(name, {"copy_", "fill_", "zero_", "normal_", "uniform_", "bernoulli_", "random_",
+                        "exponential_", "geometric_", "cauchy_", "log_normal_", "_foreach_copy_",
+                        "_foreach_zero_"});
+}
+
+inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProbe& probe) {
+  const c10::FunctionSchema& schema = handle.schema();
+  const std::string_view full = schema.name();
+  const std::string_view space = full.substr(0, full.find("::"));
+  const std::string_view name = full.substr(std::min(space.size() + 2, full.size()));
+
+  Operator op;
+  op.key = schema.name().c_str();
+  op.text = schema.name();
+  op.name = probe.intern(op.key);
+  op.treatment = TreatmentOf(handle, space, name);
+  if (name == "ones_like") op.role = kFsSeed;
+  if (name == "_amp_foreach_non_finite_check_and_unscale_") op.role = kFsUnscale;
+  if (name == "_amp_update_scale_") op.role = kFsUpdateScale;
+  if (StartsWith(name, "_scaled_dot_product_") || EndsWith(name, "_rnn") ||
+      IsOneOf(name, {"mkldnn_rnn_layer", "_native_multi_head_attention",
+                     "_transformer_encoder_layer_fwd"})) {
+    op.blind_spot = "fused attention and RNN kernels were checked at their inputs and outputs only";
+  }
+  for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA}) {
+    if (handle.hasKernelForDispatchKey(key)) op.autocast_kernels = op.autocast_kernels.add(key);
+  }
+
+  const bool updates_statistics = Contains(name, "batch_norm") && !Contains(name, "backward") &&
+                                  !Contains(name, "no_") && !Contains(name, "functional");
+  for (const c10::Argument& declared : schema.arguments()) {
+    const bool first = op.arguments.empty();
+    c10::TypePtr type = declared.type();
+    if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
+    if (declared.name() == "training") op.training_flag = static_cast<int>(op.arguments.size());
+    Argument& argument = op.arguments.emplace_back();
+    argument.name = probe.intern(declared.name().c_str());
+    argument.read = !declared.is_out() && !(first && IgnoresFirstArgument(space, name));
+    argument.written = (declared.alias_info() != nullptr && declared.alias_info()->isWrite()) ||
+                       (first && op.treatment == Treatment::kCollective);
+    argument.running_statistic = updates_statistics && StartsWith(declared.name(), "running_");
+    argument.number = type->kind() == c10::TypeKind::NumberType ||
+                      type->kind() == c10::TypeKind::FloatType ||
+                      type->kind() == c10::TypeKind::BoolType;
+    argument.dtype = declared.name() == "dtype";
+  }
+  for (const c10::Argument& result : schema.returns()) {
+    op.new_returns.push_back(result.alias_info() == nullptr &&
+                             op.treatment != Treatment::kCollective);
+  }
+  return op;
+}
+
+// Finds an operator by the address of its name: no lock, no allocation and no hashing of text.
+class OperatorTable {
+ public:
+  // Null if the scope is not a dispatcher's operator.
+  const Operator* Find(const at::RecordFunction& scope, const FloatscopeProbe& probe) {
+    if (const Operator* known = Lookup(scope.name(), scope.name())) return known;
+    const auto name = scope.operator_name();
+    const auto handle = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
+    if (!handle) return nullptr;
+    if (const Operator* known = Lookup(handle->schema().name().c_str(), scope.name())) return known;
+
+    auto* node = new Node{Describe(*handle, probe), nullptr};  // Kept for the life of the process.
+    std::atomic<Node*>& bucket = BucketOf(node->op.key);
+    while (!bucket.compare_exchange_weak(node->next, node)) {
+    }
+    return &node->op;
+  }
+
+ private:
+  struct Node {
+    Operator op;
+    Node* next;
+  };
+
+  std::atomic<Node*>& BucketOf(const char* key) {
+    return buckets_[(reinterpret_cast<uintptr_t>(key) >> 4) % buckets_.size()];
+  }
+
+  const Operator* Lookup(const char* key, const char* text) {
+    for (const Node* node = BucketOf(key).load(); node != nullptr; node = node->next) {
+      // The text too, since an extension's operators can be unloaded.
+      if (node->op.key == key && node->op.text == text) return &node->op;
+    }
+    return nullptr;
+  }
+
+  std::array<std::atomic<Node*>, 4093> buckets_{};
+};
+
+}  // namespace floatscope::adapter

@@ -1,0 +1,94 @@
+// Describes torch's tensors to the probe, without calling an operator.
+// Part of adapter.cc, and like it valid C++17.
+#pragma once
+
+#include <ATen/SparseTensorImpl.h>
+#include <ATen/core/ivalue.h>
+
+#include <string_view>
+
+#include "tracer/probe/interface.h"
+
+namespace floatscope::adapter {
+
+inline FloatscopeDType DTypeOf(c10::ScalarType type) {
+  switch (type) {
+    case c10::kHalf:
+      return kFsFloat16;
+    case c10::kBFloat16:
+      return kFsBFloat16;
+    case c10::kFloat:
+      return kFsFloat32;
+    case c10::kDouble:
+      return kFsFloat64;
+    case c10::kFloat8_e4m3fn:
+      return kFsFloat8E4M3FN;
+    case c10::kFloat8_e5m2:
+      return kFsFloat8E5M2;
+    case c10::kFloat8_e4m3fnuz:
+      return kFsFloat8E4M3FNUZ;
+    case c10::kFloat8_e5m2fnuz:
+      return kFsFloat8E5M2FNUZ;
+    default:
+      // By name, because older versions have no such constant.
+      return c10::isFloatingType(type) && std::string_view(c10::toString(type)) == "Float8_e8m0fnu"
+                 ? kFsFloat8E8M0FNU
+                 : kFsNoDType;
+  }
+}
+
+// A tensor with one of these keys stands for others, on which the real operators will run.
+inline bool IsWrapper(c10::DispatchKeySet keys) {
+  using Key = c10::DispatchKey;
+  return keys.has(Key::Python) || keys.has(Key::FuncTorchBatched) || keys.has(Key::Batched) ||
+         keys.has(Key::FuncTorchGradWrapper) || keys.has(Key::Functionalize);
+}
+
+struct Description {
+  bool has_values = false;
+  const char* blind_spot = nullptr;  // Set if it has values that cannot be scanned.
+};
+
+inline Description DescribeTensor(const c10::TensorImpl* impl, FloatscopeTensor& tensor) {
+  const c10::DispatchKeySet keys = impl->key_set();
+  if (keys.empty() || IsWrapper(keys) || impl->is_meta() || impl->_is_zerotensor()) return {};
+  const c10::ScalarType type = c10::typeMetaToScalarType(impl->dtype());
+  if (c10::isComplexType(type)) return {false, "complex tensors were not scanned"};
+  if (!c10::isFloatingType(type)) return {};
+  if (impl->is_sparse()) {
+    const at::Tensor values = static_cast<const at::SparseTensorImpl*>(impl)->values();
+    return DescribeTensor(values.unsafeGetTensorImpl(), tensor);
+  }
+  tensor.dtype = DTypeOf(type);
+  if (tensor.dtype == kFsNoDType || impl->is_nested() || impl->is_neg() ||
+      impl->layout() != c10::kStrided || !impl->has_storage() ||
+      impl->has_symbolic_sizes_strides()) {
+    return {false, "tensors with a nested, compressed, packed or opaque layout were not scanned"};
+  }
+  c10::StorageImpl* storage = impl->unsafe_storage().unsafeGetStorageImpl();
+  tensor.storage = storage;
+  tensor.storage_data = storage->data();  // The const form, which leaves copy-on-write alone.
+  tensor.storage_bytes = storage->nbytes();
+  tensor.offset = impl->storage_offset();
+  tensor.sizes = impl->sizes().data();
+  tensor.strides = impl->strides().data();
+  tensor.rank = static_cast<uint32_t>(impl->dim());
+  tensor.device = impl->is_cpu() ? kFsCpu : (impl->is_cuda() ? kFsCuda : kFsOtherDevice);
+  return {true, nullptr};
+}
+
+// Calls `visit(tensor, place)` for a tensor or each tensor in a list, however nested.
+template <typename Visitor>
+void ForEachTensor(const c10::IValue& value, uint32_t& place, const Visitor& visit) {
+  if (value.isTensor()) {
+    if (value.toTensor().defined()) visit(value.toTensor(), place);
+    ++place;
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) {
+      if (!item.isTensor() && !item.isList() && !item.isNone()) return;
+      ForEachTensor(item, place, visit);
+    }
+  }
+}
+
+}  // namespace floatscope::adapter
