@@ -37,6 +37,7 @@ include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 add_subdirectory(kernels)
 add_subdirectory(proto)
+add_subdirectory(tracer)
 if(FLOATSCOPE_TESTS)
   add_subdirectory(tests)
 endif()

@@ -1,0 +1,58 @@
+set(private_dir ${PROJECT_BINARY_DIR}/${FLOATSCOPE_PRIVATE_DIR})
+
+add_library(floatscope_wire STATIC wire/channel.cc)
+
+# A library for the user's process: it exports what its version script lists, and brings no C++
+# runtime along that could clash with torch's.
+function(floatscope_in_process name)
+  set(target floatscope_${name})
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${name}/${name}.map)
+  add_library(${target} MODULE ${ARGN})
+  set_target_properties(${target} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${private_dir} LINK_DEPENDS ${script} INSTALL_RPATH_USE_LINK_PATH OFF)
+  target_link_options(${target} PRIVATE -static-libstdc++
+    LINKER:--version-script=${script} LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete)
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+  install(TARGETS ${target} DESTINATION ${FLOATSCOPE_INSTALL_ROOT}${FLOATSCOPE_PRIVATE_DIR})
+endfunction()
+
+floatscope_in_process(probe
+  probe/attach.cc
+  probe/dataflow.cc
+  probe/emitter.cc
+  probe/native_locator.cc
+  probe/scanner.cc
+  probe/session.cc
+  python/agent.cc
+  python/api.cc
+  python/code.cc
+  python/frames.cc
+  python/module_registry.cc
+  python/module_tree.cc)
+target_link_libraries(floatscope_probe PRIVATE floatscope_kernels floatscope_wire Threads::Threads)
+
+floatscope_in_process(preload preload/preload.cc)
+target_compile_options(floatscope_preload PRIVATE -fno-exceptions -fno-rtti)
+target_compile_definitions(floatscope_preload PRIVATE
+  FLOATSCOPE_PROBE_NAME="$<TARGET_FILE_NAME:floatscope_probe>")
+
+# The adapter is shipped as source; the recorder builds it against the torch that it meets.
+foreach(file probe/interface.h torch/adapter.cc torch/adapter.map torch/operator_table.h
+             torch/tensors.h)
+  configure_file(${file} ${private_dir}/adapter/tracer/${file} COPYONLY)
+endforeach()
+install(DIRECTORY ${private_dir}/adapter
+  DESTINATION ${FLOATSCOPE_INSTALL_ROOT}${FLOATSCOPE_PRIVATE_DIR})
+
+add_library(floatscope_recorder STATIC
+  recorder/adapter_cache.cc
+  recorder/definitions.cc
+  recorder/process_log.cc
+  recorder/recorder.cc
+  recorder/retention.cc
+  recorder/segment.cc
+  recorder/subprocess.cc
+  recorder/summaries.cc
+  recorder/symbolizer.cc
+  recorder/text.cc)
+target_link_libraries(floatscope_recorder PUBLIC floatscope_proto floatscope_wire Threads::Threads)

@@ -1,0 +1,292 @@
+#include "tracer/recorder/process_log.h"
+
+#include <algorithm>
+#include <limits>
+
+namespace floatscope {
+namespace {
+
+// Bounds the recorder's memory when a step has no end, as in a long evaluation.
+constexpr size_t kMaxSegmentValues = 150'000;
+
+// The order in which to suspect non-finite values: NaN, then +inf, then -inf, which is often a
+// mask; and of those, the one whose trouble began first.
+bool MoreSuspect(const RecordedValue& a, const RecordedValue& b) {
+  const auto key = [](const RecordedValue& recorded) {
+    const RawStats& stats = recorded.value.stats;
+    return std::tuple(stats.finite(), stats.nan == 0, stats.pos_inf == 0, recorded.lineage);
+  };
+  return key(a) < key(b);
+}
+
+uint64_t LineageOf(const wire::Value& value, const RecordedValue* parent) {
+  if (value.stats.finite()) return 0;
+  return parent != nullptr && parent->lineage != 0 ? parent->lineage : value.use.handle.id;
+}
+
+// The number in a tensor of one element.
+double NumberIn(const wire::Value& value) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (value.stats.nan != 0) return std::numeric_limits<double>::quiet_NaN();
+  if (value.stats.pos_inf != 0) return kInfinity;
+  return value.stats.neg_inf != 0 ? -kInfinity : FiniteMax(value.stats, FormatOf(value.dtype));
+}
+
+}  // namespace
+
+ProcessLog::ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid)
+    : sink_(sink),
+      retention_([this](const Segment& segment) {
+        trace::Packet packet;
+        ToProto(segment, definitions_, *packet.mutable_segment());
+        Write(std::move(packet));
+      }),
+      summaries_(definitions_, [this](trace::Packet packet) { Write(std::move(packet)); }) {
+  process_.set_host(host);
+  process_.set_pid(pid);
+}
+
+bool ProcessLog::Consume(std::span<const std::byte> bytes) {
+  wire::RecordParser parser(bytes);
+  wire::Type type{};
+  if (!parser.Read(type)) return false;
+  switch (type) {
+    case wire::Type::kString:
+      return Dispatch<wire::String>(parser);
+    case wire::Type::kFrame:
+      return Dispatch<wire::Frame>(parser);
+    case wire::Type::kModule:
+      return Dispatch<wire::Module>(parser);
+    case wire::Type::kState:
+      return Dispatch<wire::State>(parser);
+    case wire::Type::kSite:
+      return Dispatch<wire::Site>(parser);
+    case wire::Type::kBlindSpot:
+      return Dispatch<wire::BlindSpot>(parser);
+    case wire::Type::kProcess:
+      return Dispatch<wire::Process>(parser);
+    case wire::Type::kObservation:
+      return Dispatch<wire::Observation>(parser);
+    case wire::Type::kOperator:
+      return Dispatch<wire::Operator>(parser);
+    case wire::Type::kBackwardBegin:
+      return Dispatch<wire::BackwardBegin>(parser);
+    case wire::Type::kUpdateEnd:
+      return Dispatch<wire::UpdateEnd>(parser);
+    case wire::Type::kStepBegin:
+      return Dispatch<wire::StepBegin>(parser);
+    case wire::Type::kOutermostCall:
+      return Dispatch<wire::OutermostCall>(parser);
+  }
+  return false;
+}
+
+template <typename Record>
+bool ProcessLog::Dispatch(wire::RecordParser& parser) {
+  Record record{};
+  if (!parser.Read(record)) return false;
+  if constexpr (Record::kType == wire::Type::kString) {
+    return definitions_.Add(record, parser.rest());
+  } else if constexpr (Record::kType <= wire::Type::kBlindSpot) {
+    return definitions_.Add(record);
+  } else {
+    return Handle(record, parser);
+  }
+}
+
+bool ProcessLog::Handle(const wire::Process& record, wire::RecordParser& /*rest*/) {
+  if (record.rank >= 0) process_.set_rank(record.rank);
+  process_.set_world_size(record.world_size);
+  process_.set_working_directory(definitions_.Text(record.working_directory));
+  process_.set_torch_version(definitions_.Text(record.torch_version));
+  process_.set_python_version(definitions_.Text(record.python_version));
+  process_.set_instruction_set(definitions_.Text(record.instruction_set));
+  return true;
+}
+
+bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& rest) {
+  if (!rest.ReadAll(record.sources, handles_)) return false;
+  std::vector<const RecordedValue*> sources;
+  for (auto handle = handles_.rbegin(); handle != handles_.rend(); ++handle) {
+    if (const RecordedValue* source = Find(*handle)) sources.push_back(source);
+  }
+  std::stable_sort(sources.begin(), sources.end(),
+                   [](auto* a, auto* b) { return MoreSuspect(*a, *b); });
+  RecordedValue observed{record.value,
+                         LineageOf(record.value, sources.empty() ? nullptr : sources[0])};
+  for (size_t i = 0; i < std::min(sources.size(), observed.sources.size()); ++i) {
+    observed.sources[i] = sources[i]->value.use.handle.id;
+  }
+  ++scanned_tensors_;
+  return Store(observed);
+}
+
+bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) {
+  const wire::Site* site = definitions_.FindSite(record.site);
+  if (site == nullptr || !rest.ReadAll(record.inputs, uses_) ||
+      !rest.ReadAll(record.outputs, values_) || !rest.ReadAll(record.scalars, scalars_)) {
+    return false;
+  }
+  if (segment_.values.size() + segment_.operators.size() >= kMaxSegmentValues) CloseSegment();
+  const uint32_t passes = step_.backward_passes();
+  const bool within_pass = site->phase == wire::Phase::kBackward && passes > 0;
+  RecordedOperator op{record,
+                      *site,
+                      passes - (within_pass ? 1 : 0),
+                      false,
+                      segment_.values.size(),
+                      segment_.scalars.size()};
+
+  for (const wire::Use& use : uses_) {
+    if (const RecordedValue* input = Find(use.handle)) {
+      segment_.values.emplace_back(*input).value.use = use;
+    } else {  // Its record was dropped.
+      --op.record.inputs;
+      op.record.unscanned_input = 1;
+    }
+  }
+  const std::span<const RecordedValue> inputs = segment_.Inputs(op);
+  const auto suspect = std::min_element(inputs.begin(), inputs.end(), MoreSuspect);
+  const std::optional parent = inputs.empty() ? std::nullopt : std::optional(*suspect);
+  for (const wire::Value& value : values_) {
+    const RecordedValue output{value, LineageOf(value, parent ? &*parent : nullptr)};
+    if (!Store(output)) return false;
+    segment_.values.push_back(output);
+  }
+  segment_.scalars.insert(segment_.scalars.end(), scalars_.begin(), scalars_.end());
+  segment_.operators.push_back(op);
+  scanned_tensors_ += values_.size();
+  return true;
+}
+
+bool ProcessLog::Handle(const wire::BackwardBegin& /*record*/, wire::RecordParser& /*rest*/) {
+  step_.set_backward_passes(step_.backward_passes() + 1);
+  for (auto op = segment_.operators.rbegin();
+       op != segment_.operators.rend() && op->site.role == wire::Role::kSeed; ++op) {
+    op->seeds_backward = true;
+  }
+  return true;
+}
+
+bool ProcessLog::Handle(const wire::UpdateEnd& /*record*/, wire::RecordParser& /*rest*/) {
+  update_end_ = segment_.operators.size();
+  return true;
+}
+
+bool ProcessLog::Handle(const wire::StepBegin& record, wire::RecordParser& /*rest*/) {
+  if (record.step < step_.step()) return false;
+  if (record.step > step_.step()) CloseStep(true, record.step);
+  step_.set_scanned(record.scanned != 0);
+  return true;
+}
+
+bool ProcessLog::Handle(const wire::OutermostCall& /*record*/, wire::RecordParser& /*rest*/) {
+  step_.set_finished(true);
+  return true;
+}
+
+const RecordedValue* ProcessLog::Find(wire::Handle handle) const {
+  const bool held = handle.id != 0 && handle.slot < slots_.size() &&
+                    slots_[handle.slot].value.use.handle.id == handle.id;
+  return held ? &slots_[handle.slot] : nullptr;
+}
+
+bool ProcessLog::Store(const RecordedValue& value) {
+  const wire::Use& use = value.value.use;
+  if (use.handle.slot >= wire::kMaxSlots || value.value.rank > wire::Value::kMaxRank) return false;
+  if (use.handle.slot >= slots_.size()) slots_.resize(use.handle.slot + 1);
+  slots_[use.handle.slot] = value;
+  if (use.state != 0 && !value.value.stats.finite()) {
+    non_finite_states_[use.state] = value;
+  } else if (const auto bad = non_finite_states_.find(use.state); bad != non_finite_states_.end()) {
+    // A sound part of a tensor says nothing of the rest.
+    if (value.value.stats.count >= bad->second.value.stats.count) non_finite_states_.erase(bad);
+  }
+  return true;
+}
+
+void ProcessLog::AddToStep(const RecordedOperator& op) {
+  if (op.site.role == wire::Role::kOrdinary) return;
+  for (const RecordedValue& input : segment_.Inputs(op)) {
+    const std::string& argument = definitions_.Text(input.value.use.argument);
+    if (op.seeds_backward) step_.set_loss(step_.loss() + NumberIn(input.value));
+    // The scaler's update comes last and knows best: with a fused optimizer, the check divides
+    // by 1.
+    if (argument == "inv_scale") step_.set_scale(1 / NumberIn(input.value));
+    if (op.site.role == wire::Role::kUpdateScale && argument == "self") {
+      step_.set_scale(NumberIn(input.value));
+    }
+  }
+  for (const RecordedValue& output : segment_.Outputs(op)) {
+    if (definitions_.Text(output.value.use.argument) == "found_inf" &&
+        NumberIn(output.value) != 0) {
+      step_.set_skipped(true);
+    }
+  }
+}
+
+void ProcessLog::CloseSegment() {
+  if (update_end_) update_end_ = 0;
+  if (segment_.operators.empty()) return;
+  segment_.index = segments_++;
+  segment_.step = step_.step();
+  for (const RecordedOperator& op : segment_.operators) AddToStep(op);
+  step_.set_operators(step_.operators() + segment_.operators.size());
+  summaries_.Add(segment_);
+
+  // The same overflows as ever, but no longer of the scale's making.
+  const bool notable =
+      step_.skipped() && step_.scale() < 1 && !std::exchange(scale_was_below_one_, true);
+  Segment next;
+  next.operators.reserve(segment_.operators.size());
+  next.values.reserve(segment_.values.size());
+  step_had_event_ |= retention_.Offer(std::exchange(segment_, std::move(next)), notable);
+}
+
+void ProcessLog::CloseStep(bool finished, uint32_t next) {
+  Segment rest = segment_.SplitOff(update_end_.value_or(segment_.operators.size()));
+  CloseSegment();
+  summaries_.EndStep(step_.step(), std::exchange(step_had_event_, false));
+  step_.set_finished(finished);
+  step_.set_tensors(std::exchange(scanned_tensors_, 0));
+  trace::Packet packet;
+  packet.mutable_step()->Swap(&step_);
+  Write(std::move(packet));
+
+  step_.set_step(next);
+  update_end_.reset();
+  for (RecordedOperator& op : rest.operators) op.micro_batch = 0;
+  segment_.operators.assign(rest.operators.begin(), rest.operators.end());
+  segment_.values.assign(rest.values.begin(), rest.values.end());
+  segment_.scalars = std::move(rest.scalars);
+}
+
+void ProcessLog::Finish(uint64_t dropped_records) {
+  const bool scanned = step_.scanned();
+  if (update_end_) CloseStep(true, step_.step() + 1);
+  step_.set_scanned(scanned);
+  if (!segment_.operators.empty() || step_.operators() > 0) CloseStep(step_.finished(), 0);
+  retention_.Finish();
+  summaries_.Finish();
+
+  trace::Packet packet;
+  trace::End& end = *packet.mutable_end();
+  end.set_dropped_records(dropped_records);
+  end.set_novel_segments_not_kept(retention_.novel_segments_not_kept());
+  for (const auto& [state, value] : non_finite_states_) {
+    ToProto(value, definitions_, *end.add_non_finite_states());
+  }
+  Write(std::move(packet));
+}
+
+void ProcessLog::Write(trace::Packet packet) {
+  if (!std::exchange(introduced_, true)) {
+    trace::Packet first;
+    *first.mutable_process() = process_;
+    sink_.Add(std::move(first));
+  }
+  definitions_.WriteNew(sink_);
+  sink_.Add(std::move(packet));
+}
+
+}  // namespace floatscope

@@ -1,0 +1,65 @@
+// Turns one process's records into the packets of its trace file.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "tracer/recorder/retention.h"
+#include "tracer/recorder/summaries.h"
+
+namespace floatscope {
+
+class ProcessLog {
+ public:
+  ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid);
+
+  // Returns false for a record that no probe would send; nothing after it can be trusted.
+  bool Consume(std::span<const std::byte> bytes);
+
+  // Writes what was held back, and the End packet.
+  void Finish(uint64_t dropped_records);
+
+ private:
+  template <typename Record>
+  bool Dispatch(wire::RecordParser& parser);
+  bool Handle(const wire::Process& record, wire::RecordParser& rest);
+  bool Handle(const wire::Observation& record, wire::RecordParser& rest);
+  bool Handle(const wire::Operator& record, wire::RecordParser& rest);
+  bool Handle(const wire::BackwardBegin& record, wire::RecordParser& rest);
+  bool Handle(const wire::UpdateEnd& record, wire::RecordParser& rest);
+  bool Handle(const wire::StepBegin& record, wire::RecordParser& rest);
+  bool Handle(const wire::OutermostCall& record, wire::RecordParser& rest);
+
+  const RecordedValue* Find(wire::Handle handle) const;
+  bool Store(const RecordedValue& value);
+  void AddToStep(const RecordedOperator& op);
+  void CloseSegment();
+  void CloseStep(bool finished, uint32_t next);
+  void Write(trace::Packet packet);
+
+  PacketSink& sink_;
+  trace::Process process_;
+  bool introduced_ = false;
+  Definitions definitions_;
+  Retention retention_;
+  Summaries summaries_;
+
+  std::vector<RecordedValue> slots_;
+  std::map<uint32_t, RecordedValue> non_finite_states_;
+
+  Segment segment_;
+  uint64_t segments_ = 0;
+  std::optional<size_t> update_end_;  // How many of the segment's operators lie before the mark.
+  trace::Step step_;
+  uint64_t scanned_tensors_ = 0;
+  bool step_had_event_ = false;
+  bool scale_was_below_one_ = false;
+
+  // Kept so that their memory is used again.
+  std::vector<wire::Handle> handles_;
+  std::vector<wire::Use> uses_;
+  std::vector<wire::Value> values_;
+  std::vector<wire::Scalar> scalars_;
+};
+
+}  // namespace floatscope

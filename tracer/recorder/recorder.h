@@ -1,0 +1,65 @@
+// Serves the probes of one command, and writes their trace files.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+
+#include "absl/status/statusor.h"
+#include "proto/trace_file.h"
+#include "tracer/wire/channel.h"
+
+namespace floatscope {
+
+class Recorder {
+ public:
+  struct Options {
+    std::filesystem::path folder;  // It must exist.
+    std::filesystem::path adapter_sources;
+    trace::Command command;
+    // Gets what the user should hear at once. It may be called from any thread.
+    std::function<void(const std::string&)> say;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Recorder>> Start(Options options);
+  ~Recorder();
+
+  // For wire::kSocketVariable.
+  const std::string& socket_name() const { return socket_name_; }
+
+  // Answers requests and drains the rings; if there is nothing to do, waits a few milliseconds.
+  void Poll();
+
+  // Drains the rings a last time, and closes every file.
+  void Finish(int exit_status, int signal);
+
+ private:
+  class Process;
+  using Adapter = std::shared_future<absl::StatusOr<std::filesystem::path>>;
+
+  explicit Recorder(Options options);
+  void Serve(wire::Descriptor connection, pid_t peer);
+  void Attach(const wire::Descriptor& connection, pid_t peer);
+  void AnswerAdapterRequests();
+  void Tidy();
+  void Report(const std::string& problem);
+
+  Options options_;
+  std::string host_;
+  std::string socket_name_;
+  wire::Descriptor listener_;
+  std::unique_ptr<TraceWriter> own_file_;
+  std::list<std::unique_ptr<Process>> processes_;
+  uint32_t process_files_ = 0;
+  std::map<std::vector<std::string>, Adapter> adapters_;
+  std::list<std::pair<wire::Descriptor, Adapter>> adapter_requests_;
+  std::set<std::string> problems_;
+  std::chrono::steady_clock::time_point next_tidy_;
+};
+
+}  // namespace floatscope

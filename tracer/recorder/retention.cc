@@ -1,0 +1,96 @@
+#include "tracer/recorder/retention.h"
+
+#include <algorithm>
+
+namespace floatscope {
+namespace {
+
+constexpr uint64_t kFirstSegments = 3;
+constexpr size_t kLastSegments = 3;
+constexpr uint64_t kSegmentsPerRefill = 1000;
+constexpr int kTopBinades = 4;
+
+// The bits of an operator's traits.
+constexpr uint32_t kRan = 1;
+constexpr int kNearLimitShift = 1;  // One bit for each sign in each top binade.
+constexpr int kEventShift = kNearLimitShift + 2 * kTopBinades;
+constexpr uint32_t kNearLimitTraits = (1U << kEventShift) - 1 - kRan;
+
+uint32_t NonFiniteClasses(std::span<const RecordedValue> values) {
+  uint32_t classes = 0;
+  for (const RecordedValue& recorded : values) {
+    const RawStats& stats = recorded.value.stats;
+    classes |=
+        (stats.nan != 0 ? 1 : 0) | (stats.pos_inf != 0 ? 2 : 0) | (stats.neg_inf != 0 ? 4 : 0);
+  }
+  return classes;
+}
+
+uint32_t NearLimitBit(uint64_t code, const Format& format) {
+  const uint64_t binade = (format.max_code - code) >> format.mantissa_bits;
+  return code != 0 && binade < kTopBinades ? 1U << binade : 0;
+}
+
+uint32_t TraitsOf(const Segment& segment, const RecordedOperator& op) {
+  const uint32_t read = NonFiniteClasses(segment.Inputs(op));
+  const uint32_t written = NonFiniteClasses(segment.Outputs(op));
+  const uint32_t made = written & ~read;
+  const uint32_t events = read | written << 3 | made << 6 | (op.record.threw != 0 ? 1U << 9 : 0);
+  uint32_t near_limit = 0;
+  for (const RecordedValue& output : segment.Outputs(op)) {
+    const Format& format = FormatOf(output.value.dtype);
+    near_limit |= NearLimitBit(output.value.stats.max_positive, format) |
+                  NearLimitBit(output.value.stats.max_negative, format) << kTopBinades;
+  }
+  return kRan | near_limit << kNearLimitShift | events << kEventShift;
+}
+
+}  // namespace
+
+bool Retention::Offer(Segment segment, bool notable) {
+  if (segment.index % kSegmentsPerRefill == 0) {
+    for (int& spent : spent_) spent = std::max(spent - 1, 0);
+  }
+  std::array<bool, kNovelties> novel{};
+  for (const RecordedOperator& op : segment.operators) {
+    if (op.site.id >= seen_.size()) seen_.resize(op.site.id + 1);
+    const uint32_t fresh = TraitsOf(segment, op) & ~seen_[op.site.id];
+    novel[kSite] |= (fresh & kRan) != 0;
+    novel[kNearLimit] |= (fresh & kNearLimitTraits) != 0;
+    novel[kForwardEvent + static_cast<int>(op.site.phase)] |= fresh >> kEventShift != 0;
+  }
+
+  bool keep = notable || keep_next_ || segment.index < kFirstSegments;
+  bool event = notable;
+  bool refused = false;
+  for (int kind = 0; kind < kNovelties; ++kind) {
+    if (!novel[kind]) continue;
+    if (spent_[kind] == kFullBudget) {
+      refused |= kind >= kForwardEvent;
+      continue;
+    }
+    ++spent_[kind];
+    keep = true;
+    event |= kind >= kForwardEvent;
+  }
+  keep_next_ = event;
+
+  if (!keep) {
+    not_kept_ += refused ? 1 : 0;
+    if (recent_.size() == kLastSegments) recent_.pop_front();
+    recent_.push_back(std::move(segment));
+    return false;
+  }
+  if (event && !recent_.empty()) keep_(recent_.back());
+  recent_.clear();
+  keep_(segment);
+  for (const RecordedOperator& op : segment.operators) seen_[op.site.id] |= TraitsOf(segment, op);
+  return event;
+}
+
+void Retention::Finish() {
+  for (const Segment& segment : recent_) keep_(segment);
+  recent_.clear();
+}
+
+}  // namespace floatscope

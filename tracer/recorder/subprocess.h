@@ -1,0 +1,27 @@
+// Running a helper program, such as the compiler.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace floatscope {
+
+// An executable file: `name` itself if it has a slash, or else the first on PATH.
+std::optional<std::filesystem::path> FindProgram(const std::string& name);
+
+struct ProgramResult {
+  bool succeeded;
+  std::string output;  // Standard output and error together.
+};
+
+// No shell is involved, and the program does not get our standard input.
+absl::StatusOr<ProgramResult> RunProgram(const std::vector<std::string>& arguments);
+
+// The null-terminated array that exec takes. It points into `strings`.
+std::vector<char*> ExecArray(const std::vector<std::string>& strings);
+
+}  // namespace floatscope

@@ -1,0 +1,21 @@
+// Addresses in native code to source lines, through binutils' addr2line.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace floatscope {
+
+struct Symbol {
+  std::string file;  // Empty if the object has no line table.
+  std::string function;
+  uint32_t line = 0;
+  bool internal = false;
+};
+
+// One Symbol for each address. Where torch's or the standard library's headers were inlined, it is
+// the line that called them. What cannot be found out is left empty.
+std::vector<Symbol> Symbolize(const std::string& object, const std::vector<uint64_t>& addresses);
+
+}  // namespace floatscope

@@ -1,0 +1,53 @@
+#include "tracer/recorder/text.h"
+
+#include <cstdint>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+
+namespace floatscope {
+namespace {
+
+// The length of the well-formed sequence that starts `bytes`, or 0.
+size_t SequenceLength(std::string_view bytes) {
+  const auto lead = static_cast<uint8_t>(bytes[0]);
+  if (lead < 0x80) return 1;
+  const size_t length = lead >= 0xf0 ? 4 : (lead >= 0xe0 ? 3 : 2);
+  if (lead < 0xc2 || lead > 0xf4 || bytes.size() < length) return 0;
+  uint32_t code = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    if ((bytes[i] & 0xc0) != 0x80) return 0;
+    code = code << 6 | (bytes[i] & 0x3f);
+  }
+  const bool overlong = (length == 3 && code < 0x800) || (length == 4 && code < 0x10000);
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return overlong || surrogate || code > 0x10ffff ? 0 : length;
+}
+
+}  // namespace
+
+std::string ReadTextFile(const std::filesystem::path& path) {
+  constexpr uintmax_t kMaxBytes = 16 << 20;
+  std::error_code error;
+  if (std::filesystem::file_size(path, error) > kMaxBytes) return "";  // An error gives the most.
+  std::ifstream in(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(in), {}};
+}
+
+std::string ValidUtf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const size_t length = SequenceLength(bytes);
+    text += length > 0 ? bytes.substr(0, length) : "\xef\xbf\xbd";
+    bytes.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string StableHash(std::string_view bytes) {
+  uint64_t hash = 0xcbf29ce484222325;  // FNV-1a
+  for (const char byte : bytes) hash = (hash ^ static_cast<uint8_t>(byte)) * 0x100000001b3;
+  return absl::StrCat(absl::Hex(hash, absl::kZeroPad16));
+}
+
+}  // namespace floatscope

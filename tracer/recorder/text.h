@@ -1,0 +1,19 @@
+// Small helpers for text that comes from outside.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace floatscope {
+
+// Empty unless `path` is a readable regular file of a size that source code has.
+std::string ReadTextFile(const std::filesystem::path& path);
+
+// Protobuf strings must be UTF-8 and file names need not be. Each stray byte becomes U+FFFD.
+std::string ValidUtf8(std::string_view bytes);
+
+// Sixteen hex digits, the same in every run. Not for use against an adversary.
+std::string StableHash(std::string_view bytes);
+
+}  // namespace floatscope
