@@ -113,7 +113,8 @@ void TraceWriter::Write(const std::string& bytes) {
 }
 
 absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
-                                          absl::FunctionRef<void(trace::Packet&)> visit) {
+                                          absl::FunctionRef<void(trace::Packet&)> visit,
+                                          size_t max_chunks) {
   std::ifstream in(path, std::ios::binary);
   if (!in) {
     return absl::UnavailableError(
@@ -130,7 +131,7 @@ absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
                                                       " and this floatscope reads 1 to ",
                                                       kTraceFormatVersion, "; upgrade floatscope"));
   }
-  while (in.peek() != std::ifstream::traits_type::eof()) {
+  for (size_t i = 0; i < max_chunks && in.peek() != std::ifstream::traits_type::eof(); ++i) {
     const int64_t start = in.tellg();
     const ReadOutcome cut{absl::StrCat("it is cut in the chunk at byte ", start)};
     const ReadOutcome damaged{absl::StrCat("the chunk at byte ", start, " is damaged")};

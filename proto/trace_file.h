@@ -54,7 +54,8 @@ struct ReadOutcome {
 // Visits the packets of the file's valid prefix. It fails only when the file cannot be opened, is
 // no trace, or has a newer format.
 absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
-                                          absl::FunctionRef<void(trace::Packet&)> visit);
+                                          absl::FunctionRef<void(trace::Packet&)> visit,
+                                          size_t max_chunks = SIZE_MAX);
 
 // True if the file starts as a trace does, or was cut within that start.
 bool HasTraceMagic(const std::filesystem::path& path);

@@ -36,7 +36,12 @@ absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const fs::path& folder) {
       files.push_back(entry->path());
     }
   }
-  if (error) return Failure("read the folder", folder, error);
+  if (error) {
+    const absl::Status failure = Failure("read the folder", folder, error);
+    const bool absent =
+        error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
+    return absent ? absl::NotFoundError(failure.message()) : failure;
+  }
   std::sort(files.begin(), files.end());
   return files;
 }

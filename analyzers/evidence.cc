@@ -1,0 +1,180 @@
+#include "analyzers/evidence.h"
+
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+constexpr ptrdiff_t kHistoryBefore = 4;
+constexpr ptrdiff_t kHistoryAfter = 1;
+constexpr size_t kMaxOperands = 4;
+
+std::string Operand(const trace::Value& input) {
+  const trace::Stats& stats = input.stats();
+  const std::string name =
+      input.argument().empty() || input.argument() == "self" ? "input" : input.argument();
+  if (stats.nan() + Infinities(input) == stats.count()) return name + " not finite";
+  if (stats.min() == stats.max()) return absl::StrCat(name, " = ", Number(stats.min()));
+  return absl::StrCat(name, " from ", Number(stats.min()), " to ", Number(stats.max()));
+}
+
+std::string Operands(const Node& node, const trace::Value& output) {
+  std::vector<const trace::Value*> inputs = node.InputsOf(output);
+  const bool finite =
+      std::all_of(inputs.begin(), inputs.end(), [](auto* v) { return IsFinite(*v); });
+  inputs.resize(std::min(inputs.size(), kMaxOperands));
+  std::vector<std::string> parts;
+  for (const trace::Value* input : inputs) {
+    parts.push_back(Operand(*input));
+    if (!IsFinite(*input)) absl::StrAppend(&parts.back(), " (", NonFiniteCounts(*input), ")");
+  }
+  for (const char* argument : {"other", "exponent", "value"}) {
+    if (const auto number = node.Scalar(argument)) {
+      parts.push_back(absl::StrCat(argument, " = ", Number(*number)));
+    }
+  }
+  return absl::StrCat(finite && !parts.empty() ? "finite: " : "", absl::StrJoin(parts, ", "));
+}
+
+// Keeps the start, the place where NaN appears, and the end.
+std::string Abridged(const std::vector<std::string>& places, size_t first_nan) {
+  std::vector<std::string> shown;
+  for (size_t i = 0; i < places.size(); ++i) {
+    if (places.size() <= 5 || i < 2 || i == first_nan || i + 1 == places.size()) {
+      shown.push_back(i == first_nan ? places[i] + " (NaN)" : places[i]);
+    } else if (shown.back() != "...") {
+      shown.emplace_back("...");
+    }
+  }
+  return absl::StrJoin(shown, " -> ");
+}
+
+}  // namespace
+
+void AddEvidence(report::Finding& finding, const std::string& label, const std::string& text) {
+  if (text.empty()) return;
+  report::Evidence& evidence = *finding.add_evidence();
+  evidence.set_label(label);
+  evidence.set_text(text);
+}
+
+report::Fix& AddFix(report::Finding& finding, const std::string& kind, const std::string& message) {
+  report::Fix& fix = *finding.add_fixes();
+  fix.set_kind(kind);
+  fix.set_message(message);
+  return fix;
+}
+
+std::string TypeAndShape(const trace::Value& value) {
+  return absl::StrCat(NameOf(value.dtype()), "[", absl::StrJoin(value.shape(), ", "), "]");
+}
+
+std::string NonFiniteCounts(const trace::Value& value) {
+  const trace::Stats& stats = value.stats();
+  std::vector<std::string> parts;
+  for (const auto& [count, name] :
+       {std::pair(stats.pos_inf(), "+inf"), std::pair(stats.neg_inf(), "-inf"),
+        std::pair(stats.nan(), "NaN")}) {
+    if (count == 0) continue;
+    parts.push_back(absl::StrCat(parts.empty() ? Counted(count, "value") : Grouped(count),
+                                 count == 1 ? " is " : " are ", name));
+  }
+  return absl::StrJoin(parts, ", ");
+}
+
+void AddOperator(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const trace::Site& site = *origin.node->site;
+  AddEvidence(finding, "op",
+              absl::StrCat(site.op(), site.node().empty() ? "" : " in " + site.node(), ", ",
+                           TypeAndShape(*origin.value), ": ", NonFiniteCounts(*origin.value)));
+  AddEvidence(finding, "inputs", Operands(*origin.node, *origin.value));
+  const std::vector<report::Location> forward = facts.places.StackFrom(site.forward_stack());
+  if (!forward.empty() && Spelled(forward[0]) != Spelled(finding.source())) {
+    AddEvidence(finding, "forward", absl::StrCat(Spelled(forward[0]), "  ", forward[0].text()));
+  }
+}
+
+void AddHistory(const Series& series, uint32_t step, report::Finding& finding) {
+  const std::vector<Peak>& all = series.windows;
+  const ptrdiff_t at =
+      std::partition_point(all.begin(), all.end(), [&](const Peak& p) { return p.step < step; }) -
+      all.begin();
+  const std::span<const Peak> peaks(
+      all.begin() + std::max<ptrdiff_t>(at - kHistoryBefore, 0),
+      all.begin() + std::min(at + 1 + kHistoryAfter, std::ssize(all)));
+  std::vector<uint32_t> steps;
+  std::vector<std::string> values;
+  for (const Peak& peak : peaks) {
+    report::HistoryPoint& point = *finding.add_history();
+    point.set_step(peak.step);
+    point.set_max_abs(peak.infinities != 0 ? std::numeric_limits<double>::infinity()
+                      : peak.nan != 0      ? std::numeric_limits<double>::quiet_NaN()
+                                           : peak.max_abs);
+    steps.push_back(peak.step);
+    values.push_back(Number(point.max_abs()));
+  }
+  if (steps.size() < 2) return;
+  const bool consecutive = steps.back() - steps.front() + 1 == steps.size();
+  AddEvidence(finding, "history",
+              absl::StrCat("largest output, steps ",
+                           consecutive ? absl::StrCat(steps.front(), " to ", steps.back())
+                                       : absl::StrJoin(steps, ", "),
+                           ":  ", absl::StrJoin(values, "  "), "   (limit ",
+                           Number(LimitOf(series.dtype)), ")"));
+}
+
+void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding) {
+  std::vector<const Link*> trail;
+  for (const Link* link = harm.link; link->parent != nullptr; link = link->parent) {
+    if (link->written && !facts.places.IsInScaler(*link->node->site)) trail.push_back(link);
+  }
+  const Link& origin = *harm.link->origin;
+  std::vector<std::string> places;
+  std::optional<size_t> first_nan;
+  for (auto link = trail.rbegin(); link != trail.rend(); ++link) {
+    const trace::Site& site = *(*link)->node->site;
+    // Within the origin's own module, the operators are what tells the places apart.
+    const std::string place = site.module() == origin.node->site->module()
+                                  ? OperatorName(site)
+                                  : facts.places.Label(site);
+    if (places.empty() || places.back() != place) places.push_back(place);
+    if (!first_nan && HasNan(*(*link)->value) && !HasNan(*origin.value)) {
+      first_nan = places.size() - 1;
+    }
+  }
+  places.push_back(Victim(facts, harm));
+  finding.mutable_spread()->Add(places.begin(), places.end());
+  AddEvidence(finding, "spread", Abridged(places, first_nan.value_or(places.size())));
+}
+
+void AddDamage(const Facts& facts, const trace::Site& site, report::Finding& finding) {
+  if (!facts.trace.end) return;
+  std::vector<std::string> names;
+  bool nan = false;
+  bool inf = false;
+  bool weights = false;
+  for (const trace::Value& value : facts.trace.end->non_finite_states()) {
+    const Link* link = facts.trails.Find(value);
+    if (link == nullptr || link->origin->node->site != &site || !facts.masks.IsSuspect(value)) {
+      continue;
+    }
+    names.push_back(facts.places.StateName(value.state()));
+    nan |= HasNan(value);
+    inf |= Infinities(value) != 0;
+    weights |= !facts.trace.states[value.state()].buffer();
+  }
+  if (names.empty()) return;
+  finding.mutable_damage()->Add(names.begin(), names.end());
+  AddEvidence(finding, "damage",
+              absl::StrCat(Listed(names, 3), names.size() == 1 ? " is still " : " are still ",
+                           nan ? "NaN" : "", nan && inf ? " or " : "", inf ? "inf" : "",
+                           weights ? ": resume from a checkpoint saved before this step"
+                                   : ": evaluation and checkpoints are affected"));
+}
+
+}  // namespace floatscope

@@ -1,0 +1,28 @@
+// The lines under a finding's headline.
+#pragma once
+
+#include "analyzers/harms.h"
+
+namespace floatscope {
+
+void AddEvidence(report::Finding& finding, const std::string& label, const std::string& text);
+report::Fix& AddFix(report::Finding& finding, const std::string& kind, const std::string& message);
+
+// "float16[8, 32, 64]".
+std::string TypeAndShape(const trace::Value& value);
+// "12 values are +inf, 1 is NaN".
+std::string NonFiniteCounts(const trace::Value& value);
+
+// The operator and what it wrote, then its operands; in backward, the forward line too.
+void AddOperator(const Facts& facts, const Link& origin, report::Finding& finding);
+
+// The series' largest magnitudes in the steps around `step`.
+void AddHistory(const Series& series, uint32_t step, report::Finding& finding);
+
+// The way from the origin to the harm.
+void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding);
+
+// The parameters and buffers that what began at `site` left non-finite for good.
+void AddDamage(const Facts& facts, const trace::Site& site, report::Finding& finding);
+
+}  // namespace floatscope

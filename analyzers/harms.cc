@@ -1,0 +1,178 @@
+#include "analyzers/harms.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "analyzers/values.h"
+
+namespace floatscope {
+namespace {
+
+// A summed loss can need a scale somewhat below 1. This far down, no scale will help.
+constexpr double kCollapsedScale = 1.0 / 256;
+// float16's precision at 1. A quotient that is off by less is as good as right.
+constexpr double kNegligibleQuotient = 1.0 / 1024;
+
+// The unbroken runs of skipped updates that end with the scale collapsed.
+absl::flat_hash_set<uint32_t> StepsOfCollapse(const ProcessTrace& trace) {
+  absl::flat_hash_set<uint32_t> collapse;
+  bool collapsing = false;
+  for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
+    collapsing = step->second.skipped() && (collapsing || step->second.scale() < kCollapsedScale);
+    if (collapsing) collapse.insert(step->first);
+  }
+  return collapse;
+}
+
+class HarmFinder {
+ public:
+  explicit HarmFinder(const Facts& facts)
+      : facts_(facts), fatal_(FatalException(facts)), collapse_(StepsOfCollapse(facts.trace)) {}
+
+  std::vector<Harm> Find() const {
+    std::vector<Harm> harms;
+    for (const Node& node : facts_.graph.nodes()) {
+      for (const bool written : {false, true}) {
+        for (const trace::Value& value : written ? node.op->outputs() : node.op->inputs()) {
+          const Link* link = facts_.trails.Find(value);
+          if (link == nullptr || facts_.places.IsInScaler(*link->origin->node->site)) continue;
+          const auto type = written ? OfWriting(node, value, *link) : OfReading(node, value, *link);
+          if (type) harms.push_back({*type, &node, link});
+        }
+      }
+    }
+    return harms;
+  }
+
+ private:
+  std::optional<Harm::Type> OfReading(const Node& node, const trace::Value& value,
+                                      const Link& link) const {
+    if (node.op->seeds_backward()) return Harm::Type::kLoss;
+    if (!IsFault(link)) return std::nullopt;
+    if (&node == fatal_) return Harm::Type::kException;
+    if (node.NameHas({"non_finite_check"}) && SkipIsHarmful(node, link)) {
+      return Harm::Type::kSkippedUpdate;
+    }
+    if (node.site->phase() == trace::BACKWARD || !BeganInTheModel(link)) return std::nullopt;
+    if (IsWrongZero(node, value, link)) return Harm::Type::kWrongZero;
+    const bool misleads =
+        HasNan(value) || (link.cause == Cause::kOverflow && value.stats().pos_inf() > 1);
+    if (misleads && node.Is({"argmin", "argmax", "topk"})) return Harm::Type::kWrongIndex;
+    return std::nullopt;
+  }
+
+  std::optional<Harm::Type> OfWriting(const Node& node, const trace::Value& value,
+                                      const Link& link) const {
+    if (!IsFault(link)) return std::nullopt;
+    if (value.state() != 0) {
+      // A buffer that is filled with NaN to mean "no value yet" does no harm until it is used.
+      return link.cause != Cause::kExternal || link.origin->node != &node
+                 ? std::optional(Harm::Type::kState)
+                 : std::nullopt;
+    }
+    if (node.site->phase() == trace::OPTIMIZER && !value.argument().empty() &&
+        !facts_.trace.StepAt(node.step).skipped()) {
+      return Harm::Type::kOptimizerWrite;
+    }
+    if (node.site->phase() == trace::FORWARD && BeganInTheModel(link) && IsResult(node, value)) {
+      return Harm::Type::kResult;
+    }
+    return std::nullopt;
+  }
+
+  bool IsFault(const Link& link) const {
+    return link.cause != Cause::kConstant && facts_.masks.IsSuspect(*link.value);
+  }
+
+  // Not in a scaled gradient, nor in the 0/0 of a metric that the training loop prints.
+  static bool BeganInTheModel(const Link& link) {
+    const trace::Site& site = *link.origin->node->site;
+    if (site.phase() == trace::BACKWARD || link.cause == Cause::kOtherRank) return false;
+    return site.module() != 0 || link.cause == Cause::kOverflow;
+  }
+
+  // A scaler overflows the backward pass on purpose, to find the largest scale that fits.
+  bool SkipIsHarmful(const Node& node, const Link& link) const {
+    const trace::Step& step = facts_.trace.StepAt(node.step);
+    if (link.cause == Cause::kOverflow && link.origin->node->site->phase() == trace::FORWARD) {
+      return true;
+    }
+    const bool scale_is_to_blame = link.cause == Cause::kOverflow && step.scale() >= 1;
+    return collapse_.contains(node.step) && !scale_is_to_blame;
+  }
+
+  static bool IsWrongZero(const Node& node, const trace::Value& value, const Link& link) {
+    if (link.cause != Cause::kOverflow || Infinities(value) == 0) return false;
+    const auto& outputs = node.op->outputs();
+    if (std::none_of(outputs.begin(), outputs.end(), [&](const trace::Value& output) {
+          return DenominatorOf(node, output) == &value;
+        })) {
+      return false;
+    }
+    const Node& origin = *link.origin->node;
+    if (origin.NameHas({"exp", "cosh", "sinh"})) return false;  // 1 / (1 + exp(-x)) is right.
+    // A sum or a root in the denominator makes this a normalisation, whose result is about 1.
+    bool normalises = node.Is({"rsqrt"}) || node.Scalar("exponent").value_or(-1) > -1;
+    for (const Link* step = &link; step != nullptr; step = step->parent) {
+      normalises |= step->written && step->node->NameHas({"sum", "mean", "norm", "var", "sqrt"});
+    }
+    const trace::Value* numerator = node.Is({"div"}) ? node.Input("self") : nullptr;
+    const double at_most =
+        (numerator != nullptr ? MaxAbs(*numerator) : 1) / LimitOf(link.origin->value->dtype());
+    return normalises || at_most > kNegligibleQuotient;
+  }
+
+  bool IsResult(const Node& node, const trace::Value& value) const {
+    if (&value != &node.op->outputs(0)) return false;  // The others are saved for backward.
+    bool printed = false;
+    for (const Node* reader : facts_.graph.ReadersOf(value.id())) {
+      if (reader->op->outputs_size() != 0) return false;
+      printed |= reader->Is({"local_scalar_dense"});
+    }
+    const Node* next = &node != &facts_.graph.nodes().back() ? &node + 1 : nullptr;
+    const bool ends_call = next == nullptr || next->step != node.step || next->site->module() == 0;
+    return printed || node.site->module() == 0 || ends_call;
+  }
+
+  const Facts& facts_;
+  const Node* fatal_;
+  absl::flat_hash_set<uint32_t> collapse_;
+};
+
+}  // namespace
+
+std::vector<Harm> FindHarms(const Facts& facts) { return HarmFinder(facts).Find(); }
+
+const Node* FatalException(const Facts& facts) {
+  if (!facts.run.failed) return nullptr;
+  // A program that catches the exception goes on to compute something.
+  const std::span<const Node> nodes = facts.graph.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (node->op->threw()) return &*node;
+    if (node->site->module() != 0 || node->step != nodes.back().step) break;
+  }
+  return nullptr;
+}
+
+std::string Victim(const Facts& facts, const Harm& harm) {
+  const std::string op(harm.node->name);
+  switch (harm.type) {
+    case Harm::Type::kLoss:
+      return "loss";
+    case Harm::Type::kException:
+      return "an exception in " + op;
+    case Harm::Type::kState:
+      return facts.places.StateName(harm.link->value->state());
+    case Harm::Type::kOptimizerWrite:
+      return "the optimizer's update";
+    case Harm::Type::kWrongZero:
+      return "wrong zeros from " + op;
+    case Harm::Type::kWrongIndex:
+      return "wrong indices from " + op;
+    case Harm::Type::kSkippedUpdate:
+      return "a skipped update";
+    case Harm::Type::kResult:
+      break;
+  }
+  return "the result";
+}
+
+}  // namespace floatscope

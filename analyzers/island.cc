@@ -1,0 +1,91 @@
+#include "analyzers/island.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+// Its result is small however large its input.
+bool Shrinks(const Node& node, const trace::Value& output) {
+  return DenominatorOf(node, output) != nullptr ||
+         node.NameHas({"batch_norm", "layer_norm", "group_norm", "rms_norm", "softmax", "attention",
+                       "sigmoid", "tanh"});
+}
+
+struct Island {
+  std::set<const Node*> nodes;
+  const Node* shore = nullptr;  // The last operator after which the values fit again.
+  bool open = false;            // On some path they never do.
+};
+
+Island Explore(const Facts& facts, const Node& writer, const trace::Value& value) {
+  Island island{{&writer}};
+  std::vector<uint64_t> pending = {value.id()};
+  while (!pending.empty()) {
+    const uint64_t id = pending.back();
+    pending.pop_back();
+    bool goes_on = false;
+    for (const Node* reader : facts.graph.ReadersOf(id)) {
+      if (reader->op->outputs().empty() || reader->step != writer.step ||
+          reader->site->phase() != writer.site->phase()) {
+        continue;
+      }
+      goes_on = true;
+      const trace::Value& output = reader->op->outputs(0);
+      // The program widens the value itself, so what follows needs no edit.
+      const bool widened = IsWide(output.dtype()) && !Shrinks(*reader, output);
+      if (widened || !island.nodes.insert(reader).second) continue;
+      if (Shrinks(*reader, output) || IsFinite(output)) {
+        island.shore = std::max(island.shore, reader);
+      } else {
+        pending.push_back(output.id());
+      }
+    }
+    island.open |= !goes_on;
+  }
+  return island;
+}
+
+}  // namespace
+
+void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& value,
+                   report::Finding& finding) {
+  const Island island = Explore(facts, writer, value);
+  std::vector<std::string> places;
+  std::vector<std::string> modules;
+  const auto add = [](std::vector<std::string>& list, const std::string& item) {
+    if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
+  };
+  const bool one_module = std::all_of(island.nodes.begin(), island.nodes.end(), [&](auto* node) {
+    return node->site->module() == writer.site->module();
+  });
+  for (const Node* node : island.nodes) {
+    add(places, one_module ? OperatorName(*node->site) : facts.places.Label(*node->site));
+    if (node->site->module() != 0) add(modules, facts.trace.modules[node->site->module()].path());
+  }
+
+  std::string region = places.size() > 5
+                           ? absl::StrCat("everything from ", places.front(), " to ", places.back())
+                           : Listed(places, 5);
+  if (island.nodes.size() == 1) {
+    region = facts.places.Subject(*writer.site);
+  } else if (one_module && !modules.empty() && !modules[0].empty()) {
+    absl::StrAppend(&region, " of ", modules[0]);
+  }
+  std::string ending = ", and keep the result in float32";
+  if (island.shore != nullptr && !island.open) {
+    const trace::Site& shore = *island.shore->site;
+    ending = absl::StrCat("; the values fit ", NameOf(value.dtype()), " again after ",
+                          one_module ? OperatorName(shore) : facts.places.Label(shore));
+  }
+  AddFix(finding, "fp32-island", absl::StrCat("run ", region, " in float32", ending))
+      .mutable_modules()
+      ->Add(modules.begin(), modules.end());
+}
+
+}  // namespace floatscope

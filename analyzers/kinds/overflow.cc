@@ -1,0 +1,133 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/island.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kOverflow = {"overflow", "finite inputs give a result past the dtype's range",
+                        R"(What it is
+  An operator read only finite values and wrote one that its dtype cannot hold.
+  float16 ends at 65504; bfloat16 and float32 end near 3.4e38.
+
+Why it hurts
+  The result is inf, and the next norm or softmax makes NaN of it. A GradScaler
+  skips that update, but BatchNorm has already written the NaN into its running
+  statistics, so evaluation stays broken while training seems to recover. An
+  overflow can also hide: rsqrt(inf) is 0, and a norm layer then puts out zeros.
+
+When it is reported
+  As an error, when the value reached the loss, a parameter, a buffer, the
+  optimizer or a result, became a wrong zero or index, or ended the program.
+  As a note, when something absorbed it, such as a clamp. Masks, and scaled
+  gradients whose update a GradScaler skips, are not reported.
+
+What to do
+  Run the operator in float32, together with what follows it up to the place
+  where the values fit again. Casting its result straight back cures nothing.
+
+      with torch.autocast(x.device.type, enabled=False):
+          x = self.bn(self.act(self.conv(x.float())))
+
+  A clamp to the dtype's limit is cheaper, but it changes the values and their
+  gradients. bfloat16 has float32's range, with fewer digits than float16.
+  No fix repairs buffers that are NaN already: call reset_running_stats() on
+  those layers, or resume from an earlier checkpoint.
+)"};
+
+namespace {
+
+// CPU autocast leaves these narrow. In-place forms are never autocast.
+bool CudaAutocastWidens(const Node& node) {
+  return !node.site->op().ends_with('_') &&
+         node.Is({"exp", "expm1", "cosh", "sinh", "tan", "pow", "reciprocal", "rsqrt", "softplus",
+                  "sum", "cumsum", "cumprod", "prod", "norm", "linalg_vector_norm", "logsumexp"});
+}
+
+void AddRepeats(const Series& series, uint32_t step, report::Finding& finding) {
+  const auto repeats = std::count_if(series.windows.begin(), series.windows.end(), [&](auto& peak) {
+    return peak.step > step && peak.infinities != 0 && peak.nan == 0;
+  });
+  if (repeats == 0) return;
+  AddEvidence(finding, "repeats",
+              absl::StrCat("it is inf again in at least ", Counted(repeats, "later step")));
+}
+
+void ProposeFixes(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const Node& node = *origin.node;
+  const trace::Value& value = *origin.value;
+  const std::string limit = Number(LimitOf(value.dtype()));
+  if (!facts.masks.IsSuspect(value)) {
+    AddFix(finding, "mask-constant",
+           "mask with torch.finfo(dtype).min of the final dtype, written once with masked_fill");
+  } else if (node.IsCollective()) {
+    AddFix(finding, "fp32-island", "reduce in float32, or divide by the number of ranks first");
+  } else if (IsWide(value.dtype())) {
+    AddFix(finding, "rewrite",
+           absl::StrCat("float32 has no more range: bound the inputs of ",
+                        facts.places.Subject(*node.site),
+                        ", or use a formula with smaller intermediate values"));
+  } else if (node.site->phase() == trace::OPTIMIZER) {
+    AddFix(finding, "fp32-island", "keep the weights and the optimizer's state in float32");
+  } else {
+    ProposeIsland(facts, node, value, finding);
+    const bool backward = node.site->phase() == trace::BACKWARD;
+    AddFix(finding, backward ? "loss-scale" : "clamp",
+           backward ? "scale the loss down, so that its gradients fit"
+                    : absl::StrCat("clamp the ", node.Is({"to_copy"}) ? "input" : "output",
+                                   " to +-", limit, ", which alters ",
+                                   Counted(Infinities(value) + value.stats().nan(), "value")));
+  }
+}
+
+}  // namespace
+
+void DescribeOverflow(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const Node& node = *origin.node;
+  finding.set_kind(std::string(kOverflow.name));
+  finding.set_message(absl::StrCat("output of ", facts.places.Subject(*node.site), " overflowed ",
+                                   NameOf(origin.value->dtype())));
+  AddOperator(facts, origin, finding);
+  const auto series = facts.ranges.all().find(Ranges::KeyOf(node, *origin.value));
+  if (series != facts.ranges.all().end()) {
+    AddHistory(series->second, node.step, finding);
+    AddRepeats(series->second, node.step, finding);
+  }
+  if (node.op->device() == "cpu" && node.op->autocast() == origin.value->dtype() &&
+      node.site->phase() == trace::FORWARD && !IsWide(node.op->autocast()) &&
+      CudaAutocastWidens(node)) {
+    AddEvidence(finding, "on CUDA",
+                absl::StrCat("autocast runs ", OperatorName(*node.site),
+                             " in float32 there, so only a .half() model would overflow here"));
+  }
+  ProposeFixes(facts, origin, finding);
+}
+
+bool DescribeRefusedConstant(const Facts& facts, const Node& node, report::Finding& finding) {
+  trace::DType dtype = node.op->inputs().empty() ? trace::DTYPE_NONE : node.op->inputs(0).dtype();
+  const double asked = node.Scalar("dtype").value_or(0);
+  if (asked > 0 && asked <= int{trace::DType_MAX}) dtype = static_cast<trace::DType>(asked);
+  for (const trace::Scalar& scalar : node.op->scalars()) {
+    const double size = std::abs(scalar.value());
+    if (dtype == trace::DTYPE_NONE || !std::isfinite(size) || size <= LimitOf(dtype)) continue;
+    finding.set_kind(std::string(kOverflow.name));
+    finding.set_dtype(NameOf(dtype));
+    finding.set_message(absl::StrCat("the constant ", Number(scalar.value()), " of ",
+                                     facts.places.Subject(*node.site), " does not fit ",
+                                     NameOf(dtype)));
+    AddEvidence(
+        finding, "op",
+        absl::StrCat(node.site->op(), " raised the exception that ended the program (limit ",
+                     Number(LimitOf(dtype)), ")"));
+    AddFix(finding, "mask-constant",
+           absl::StrCat("write torch.finfo(x.dtype).", scalar.value() < 0 ? "min" : "max",
+                        " for it, where x is the tensor"));
+    AddFix(finding, "fp32-island", "convert the tensor to float32 first");
+    return true;
+  }
+  return false;
+}
+
+}  // namespace floatscope

@@ -1,0 +1,48 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+
+namespace floatscope {
+
+const Kind kUnseenOrigin = {"unseen-origin",
+                            "inf or NaN did harm, but began where the trace does not reach",
+                            R"(What it is
+  A non-finite value harmed the run, and the walk back from there ended in a
+  step that was not scanned, in compiled code, in a tensor that cannot be
+  scanned, or on a rank that is not in the trace.
+
+When it is reported
+  Only if no other error explains it. The finding points at the first operator
+  that was seen to read the value; that operator is not the cause.
+
+What to do
+  Run again so that the place is seen: with the --steps range that the finding
+  gives, with --eager for a compiled model, or with every rank traced.
+)"};
+
+void DescribeUnseenOrigin(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const trace::Value& value = *origin.value;
+  const uint32_t step = origin.node->step;
+  const bool other_rank = origin.cause == Cause::kOtherRank;
+  finding.set_kind(std::string(kUnseenOrigin.name));
+  finding.set_message(absl::StrCat(HasNan(value) ? "NaN" : "inf", " arrived from ",
+                                   other_rank ? "another rank" : "code that was not scanned"));
+  AddEvidence(finding, "tensor", absl::StrCat(TypeAndShape(value), ": ", NonFiniteCounts(value)));
+
+  uint32_t first = step;
+  while (first > 0 && facts.trace.steps.contains(first - 1) &&
+         !facts.trace.StepAt(first - 1).scanned()) {
+    --first;
+  }
+  std::string advice = "see the blind spots below; for a compiled model, run again with --eager";
+  if (other_rank) {
+    advice = "trace every rank, to see the one that sent it";
+  } else if (first < step || !facts.trace.StepAt(step).scanned()) {
+    advice =
+        absl::StrCat("run again with --steps ", first, ":", step + 1, " to see where it began");
+  }
+  AddFix(finding, "rerun", advice);
+}
+
+}  // namespace floatscope

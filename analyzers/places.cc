@@ -1,0 +1,88 @@
+#include "analyzers/places.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "analyzers/graph.h"
+
+namespace floatscope {
+
+std::string OperatorName(const trace::Site& site) {
+  const std::string name(BaseName(site.op()));
+  return name == "to_copy" ? "cast" : name;
+}
+
+std::vector<report::Location> Places::StackOf(const trace::Site& site) const {
+  std::vector<report::Location> own = StackFrom(site.stack());
+  return own.empty() ? StackFrom(site.forward_stack()) : own;
+}
+
+std::vector<report::Location> Places::StackFrom(uint32_t frame) const {
+  std::vector<report::Location> stack;
+  while (frame != 0) {
+    const trace::Frame& found = trace_.frames[frame];
+    frame = found.caller() < frame ? found.caller() : 0;
+    if (found.internal() || found.id() == 0) continue;
+    const auto file = std::filesystem::path(found.file()).lexically_normal();
+    const auto inside = file.lexically_relative(folder_);
+    report::Location& location = stack.emplace_back();
+    location.set_file((inside.empty() || *inside.begin() == ".." ? file : inside).string());
+    location.set_line(found.line());
+    location.set_function(found.function());
+    location.set_text(std::string(absl::StripAsciiWhitespace(found.text())));
+  }
+  return stack;
+}
+
+void Places::Locate(const trace::Site& site, report::Finding& finding) const {
+  finding.set_rank(trace_.process.rank());
+  finding.set_phase(absl::AsciiStrToLower(trace::Phase_Name(site.phase())));
+  finding.set_op(site.op());
+  if (site.module() != 0) {
+    finding.set_root(trace_.modules[site.module()].root_type());
+    finding.set_module(trace_.modules[site.module()].path());
+  }
+  for (report::Location& location : StackOf(site)) {
+    *(finding.has_source() ? finding.add_stack() : finding.mutable_source()) = std::move(location);
+  }
+}
+
+std::string Places::Label(const trace::Site& site) const {
+  const std::string& path = trace_.modules[site.module()].path();
+  return path.empty() ? OperatorName(site) : path;
+}
+
+std::string Places::Subject(const trace::Site& site) const {
+  const trace::Module& module = trace_.modules[site.module()];
+  const std::string op = absl::StrCat("`", OperatorName(site), "`");
+  if (site.module() == 0) return op;
+  const std::string owner =
+      absl::StrCat("`", module.path().empty() ? module.root_type() : module.path(), "`");
+  // One of torch's own layers: the frame of its forward method is torch's.
+  uint32_t frame = site.stack();
+  while (trace_.frames[frame].internal() && trace_.frames[frame].function() != "forward" &&
+         trace_.frames[frame].caller() < frame) {
+    frame = trace_.frames[frame].caller();
+  }
+  const bool whole = module.leaf() && site.phase() == trace::FORWARD &&
+                     trace_.frames[frame].internal() && OperatorName(site) != "cast";
+  return whole ? owner : absl::StrCat(op, " in ", owner);
+}
+
+std::string Places::StateName(uint32_t state) const {
+  const trace::State& found = trace_.states[state];
+  const std::string& path = trace_.modules[found.module()].path();
+  return path.empty() ? found.name() : absl::StrCat(path, ".", found.name());
+}
+
+bool Places::IsInScaler(const trace::Site& site) const {
+  const trace::Frame& frame = trace_.frames[site.stack()];
+  return frame.internal() && frame.file().ends_with("grad_scaler.py");
+}
+
+std::string Spelled(const report::Location& location) {
+  if (location.line() != 0) return absl::StrCat(location.file(), ":", location.line());
+  if (location.function().empty()) return location.file();
+  return absl::StrCat(location.file(), " (", location.function(), ")");
+}
+
+}  // namespace floatscope

@@ -1,0 +1,46 @@
+// Where in the user's program a site is, and what to call it.
+#pragma once
+
+#include <string>
+
+#include "analyzers/run.h"
+#include "proto/report.pb.h"
+
+namespace floatscope {
+
+class Places {
+ public:
+  // Files inside `folder` are named relative to it.
+  Places(const ProcessTrace& trace, std::filesystem::path folder)
+      : trace_(trace), folder_(std::move(folder)) {}
+
+  // The frames outside torch, innermost first. A backward operator has its forward operator's,
+  // unless the user's own code ran it.
+  std::vector<report::Location> StackOf(const trace::Site& site) const;
+  std::vector<report::Location> StackFrom(uint32_t frame) const;
+
+  // Fills in rank, phase, root, module, op, source and stack.
+  void Locate(const trace::Site& site, report::Finding& finding) const;
+
+  // "up2.conv1"; outside any child module, the operator's name.
+  std::string Label(const trace::Site& site) const;
+  // "`up2.conv1`" if the operator is all that the module does, else "`pow` in `norm`" or "`pow`".
+  std::string Subject(const trace::Site& site) const;
+  // "up2.bn1.running_var".
+  std::string StateName(uint32_t state) const;
+
+  // A GradScaler's own arithmetic, which overflows by design.
+  bool IsInScaler(const trace::Site& site) const;
+
+ private:
+  const ProcessTrace& trace_;
+  std::filesystem::path folder_;
+};
+
+// "pow", "cast".
+std::string OperatorName(const trace::Site& site);
+
+// "train.py:41", or "train (main)" for code with no line table.
+std::string Spelled(const report::Location& location);
+
+}  // namespace floatscope

@@ -1,0 +1,35 @@
+#include "analyzers/ranges.h"
+
+#include "analyzers/values.h"
+
+namespace floatscope {
+
+double Series::headroom_bits() const { return HeadroomBits(dtype, overall.max_abs); }
+
+Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
+  for (const trace::Window& window : trace.windows) {
+    for (const trace::Range& range : window.ranges()) {
+      const Masked masked = masks.Of(range);
+      const double low = masked.low ? 0 : std::max(0.0, -range.min());
+      const double high = masked.high ? 0 : std::max(0.0, range.max());
+      const Peak peak{
+          .step = window.first_step() + (low > high ? range.min_step() : range.max_step()),
+          .max_abs = std::max(low, high),
+          .infinities = (masked.low ? 0 : range.neg_inf()) + (masked.high ? 0 : range.pos_inf()),
+          .nan = range.nan()};
+
+      Series& series = series_[{range.site(), range.dtype(), range.argument()}];
+      series.site = range.site();
+      series.dtype = range.dtype();
+      if (series.windows.empty() || peak.max_abs > series.overall.max_abs) {
+        series.overall.step = peak.step;
+        series.overall.max_abs = peak.max_abs;
+      }
+      series.overall.infinities += peak.infinities;
+      series.overall.nan += peak.nan;
+      series.windows.push_back(peak);
+    }
+  }
+}
+
+}  // namespace floatscope

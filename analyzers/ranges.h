@@ -1,0 +1,46 @@
+// What each site wrote over the whole run, from the summaries, with masks left out.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "analyzers/masks.h"
+
+namespace floatscope {
+
+// One window's largest finite magnitude.
+struct Peak {
+  uint32_t step = 0;
+  double max_abs = 0;
+  uint64_t infinities = 0;
+  uint64_t nan = 0;
+};
+
+// What one site wrote to one argument in one type.
+struct Series {
+  uint32_t site = 0;
+  trace::DType dtype = trace::DTYPE_NONE;
+  std::vector<Peak> windows;
+  Peak overall;  // The earliest of the largest, and the sums of the counts.
+
+  double headroom_bits() const;
+};
+
+class Ranges {
+ public:
+  using Key = std::tuple<uint32_t, trace::DType, std::string>;
+
+  Ranges(const ProcessTrace& trace, const Masks& masks);
+
+  static Key KeyOf(const Node& writer, const trace::Value& output) {
+    return {writer.op->site(), output.dtype(), output.argument()};
+  }
+
+  // In the order in which the sites first ran.
+  const std::map<Key, Series>& all() const { return series_; }
+
+ private:
+  std::map<Key, Series> series_;
+};
+
+}  // namespace floatscope

@@ -1,0 +1,125 @@
+#include "analyzers/run.h"
+
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/words.h"
+#include "proto/trace_file.h"
+#include "proto/trace_folder.h"
+
+namespace floatscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status Read(const fs::path& file, ProcessTrace& trace, std::vector<std::string>& losses) {
+  const auto outcome = ReadTraceFile(file, [&](trace::Packet& packet) { trace.Add(packet); });
+  if (!outcome.ok()) return outcome.status();
+  const std::string name = file.filename().string();
+  if (!outcome->damage.empty()) {
+    losses.push_back(absl::StrCat("only part of ", name, " could be read: ", outcome->damage));
+  } else if (!trace.end) {
+    losses.push_back(absl::StrCat(name, " has no end: the run is still going, or was cut off"));
+  } else if (trace.end->dropped_records() != 0) {
+    losses.push_back(absl::StrCat("process ", trace.process.pid(), " dropped ",
+                                  Counted(trace.end->dropped_records(), "record"),
+                                  " because the recorder fell behind"));
+  }
+  for (const trace::BlindSpot& spot : trace.blind_spots) {
+    if (spot.fatal()) losses.push_back(spot.reason());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void ProcessTrace::Add(trace::Packet& packet) {
+  switch (packet.content_case()) {
+    case trace::Packet::kProcess:
+      process = packet.process();
+      break;
+    case trace::Packet::kFrame:
+      frames.Add(packet.frame());
+      break;
+    case trace::Packet::kModule:
+      modules.Add(packet.module());
+      break;
+    case trace::Packet::kState:
+      states.Add(packet.state());
+      break;
+    case trace::Packet::kSite:
+      sites.Add(packet.site());
+      break;
+    case trace::Packet::kSegment:
+      segments.push_back(std::move(*packet.mutable_segment()));
+      break;
+    case trace::Packet::kWindow:
+      windows.push_back(std::move(*packet.mutable_window()));
+      break;
+    case trace::Packet::kStep:
+      steps[packet.step().step()] = packet.step();
+      break;
+    case trace::Packet::kBlindSpot:
+      blind_spots.push_back(packet.blind_spot());
+      break;
+    case trace::Packet::kEnd:
+      end = packet.end();
+      break;
+    case trace::Packet::kCommand:
+    case trace::Packet::CONTENT_NOT_SET:
+      break;
+  }
+}
+
+const trace::Step& ProcessTrace::StepAt(uint32_t step) const {
+  const auto found = steps.find(step);
+  return found != steps.end() ? found->second : trace::Step::default_instance();
+}
+
+absl::StatusOr<Run> Run::Open(const fs::path& folder) {
+  const auto files = ListTraceFiles(folder);
+  if (!files.ok()) return files.status();
+  if (files->empty()) {
+    return absl::NotFoundError(absl::StrCat(folder.string(), " holds no trace"));
+  }
+  Run run;
+  size_t recorders = 0;
+  size_t expected_processes = 0;
+  for (const fs::path& file : *files) {
+    std::optional<trace::Command> command;
+    const auto find_command = [&](trace::Packet& packet) {
+      if (packet.has_command()) command = packet.command();
+    };
+    if (const auto start = ReadTraceFile(file, find_command, 1); !start.ok()) return start.status();
+    if (!command) {
+      run.process_files.push_back(file);
+      continue;
+    }
+    ++recorders;
+    run.command = *command;
+    ProcessTrace own;
+    if (absl::Status read = Read(file, own, run.losses); !read.ok()) return read;
+    const trace::End end = own.end.value_or(trace::End());
+    run.failed |= end.exit_status() != 0 || end.signal() != 0;
+    expected_processes += end.processes();
+    if (end.signal() != 0) {
+      run.losses.push_back(absl::StrCat("the command was ended by signal ", end.signal(), " (",
+                                        strsignal(end.signal()), ")"));
+    }
+  }
+  if (recorders == 0 || run.process_files.size() < expected_processes) {
+    run.losses.emplace_back("trace files are missing from the folder");
+  }
+  return run;
+}
+
+absl::Status Run::ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit) {
+  for (const fs::path& file : process_files) {
+    ProcessTrace trace;
+    if (absl::Status read = Read(file, trace, losses); !read.ok()) return read;
+    visit(trace);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace floatscope

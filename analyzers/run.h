@@ -1,0 +1,60 @@
+// A trace folder, read one process at a time so that memory does not grow with the ranks.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "proto/trace.pb.h"
+
+namespace floatscope {
+
+// By id. An id that the file does not define, such as 0, gives an empty message.
+template <typename Message>
+class Table {
+ public:
+  void Add(Message message) { messages_.try_emplace(message.id(), std::move(message)); }
+  const Message& operator[](uint32_t id) const {
+    const auto found = messages_.find(id);
+    return found != messages_.end() ? found->second : Message::default_instance();
+  }
+
+ private:
+  absl::flat_hash_map<uint32_t, Message> messages_;
+};
+
+// The packets of one file.
+struct ProcessTrace {
+  void Add(trace::Packet& packet);
+  const trace::Step& StepAt(uint32_t step) const;
+
+  trace::Process process;
+  Table<trace::Frame> frames;
+  Table<trace::Module> modules;
+  Table<trace::State> states;
+  Table<trace::Site> sites;
+  std::vector<trace::Segment> segments;
+  std::vector<trace::Window> windows;
+  std::map<uint32_t, trace::Step> steps;
+  std::vector<trace::BlindSpot> blind_spots;
+  std::optional<trace::End> end;
+};
+
+struct Run {
+  static absl::StatusOr<Run> Open(const std::filesystem::path& folder);
+
+  // Adds to `losses` as it meets files that are cut short.
+  absl::Status ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit);
+
+  trace::Command command;
+  bool failed = false;              // The command ended with an error status or a signal.
+  std::vector<std::string> losses;  // Why the trace is not the whole run.
+  std::vector<std::filesystem::path> process_files;
+};
+
+}  // namespace floatscope

@@ -1,0 +1,156 @@
+#include "analyzers/trails.h"
+
+#include "analyzers/values.h"
+
+namespace floatscope {
+namespace {
+
+bool MeetsAPole(const Node& node, const trace::Value& output) {
+  if (node.Is({"log", "log2", "log10", "log1p", "logit", "logit_backward", "atanh", "erfinv",
+               "lgamma", "digamma", "xlogy", "linalg_slogdet", "logsumexp"})) {
+    return true;  // None of these can overflow.
+  }
+  const trace::Value* denominator = DenominatorOf(node, output);
+  if (denominator != nullptr) return denominator->stats().zeros() != 0;
+  return node.Is({"div"});  // By a number or by integers, which make nothing larger.
+}
+
+// A sum of products can pass the range in both directions, and end as NaN with no inf to show.
+bool MayOverflowInside(const Node& node, const trace::Value& output) {
+  if (!node.NameHas({"mm", "mv", "dot", "conv", "linear", "norm", "attention", "sum", "var"})) {
+    return false;
+  }
+  const std::vector<const trace::Value*> inputs = node.InputsOf(output);
+  return std::any_of(inputs.begin(), inputs.end(), [&](const trace::Value* input) {
+    // Kernels accumulate narrow types in float32.
+    const double limit = std::max(LimitOf(output.dtype()), LimitOf(trace::FLOAT32));
+    return MaxAbs(*input) * MaxAbs(*input) * static_cast<double>(input->stats().count()) > limit;
+  });
+}
+
+// Why an operator with finite inputs wrote a non-finite value.
+Cause Judge(const Node& node, const trace::Value& output, uint32_t ranks) {
+  if (node.op->unscanned_input()) return Cause::kUnseen;
+  double largest = 0;
+  for (const trace::Value* input : node.InputsOf(output)) {
+    largest = std::max(largest, MaxAbs(*input));
+  }
+  const double limit = LimitOf(output.dtype());
+  if (node.IsCollective()) {
+    // Of ranks whose sum overflows, at least one holds its share of the limit.
+    const bool own_share = node.NameHas({"reduce"}) && !HasNan(output) && largest * ranks > limit;
+    return own_share ? Cause::kOverflow : Cause::kOtherRank;
+  }
+  for (const trace::Scalar& scalar : node.op->scalars()) {
+    const bool is_order = scalar.argument() == "ord" || scalar.argument() == "p";
+    if (std::isfinite(scalar.value()) || is_order) continue;
+    if (std::isnan(scalar.value())) return Cause::kExternal;
+    return HasNan(output) ? Cause::kInvalid : Cause::kConstant;
+  }
+  const bool has_infinity = FormatOf(output.dtype()).encoding == Encoding::kIeee;
+  if (!has_infinity && largest > limit) return Cause::kOverflow;
+  if (MeetsAPole(node, output)) return Cause::kInvalid;
+  return Infinities(output) != 0 || MayOverflowInside(node, output) ? Cause::kOverflow
+                                                                    : Cause::kInvalid;
+}
+
+}  // namespace
+
+const trace::Value* DenominatorOf(const Node& node, const trace::Value& output) {
+  std::string_view argument;
+  if (node.Is({"div", "floor_divide", "remainder", "fmod"})) argument = "other";
+  if (node.Is({"addcdiv"})) argument = "tensor2";
+  if (node.Is({"reciprocal", "rsqrt"}) ||
+      (node.Is({"pow"}) && node.Scalar("exponent").value_or(0) < 0)) {
+    argument = "self";
+  }
+  if (argument.empty()) return nullptr;
+  for (const trace::Value* input : node.InputsOf(output)) {
+    if (input->argument() == argument) return input;
+  }
+  return nullptr;
+}
+
+Trails::Trails(const ProcessTrace& trace, const Graph& graph, const Masks& masks)
+    : graph_(graph), masks_(masks), ranks_(trace.process.world_size()) {
+  for (const Node& node : graph.nodes()) {
+    for (const trace::Value& input : node.op->inputs()) {
+      if (!IsFinite(input) && Find(input.id()) == nullptr) AddRead(node, input);
+    }
+    for (const trace::Value& output : node.op->outputs()) {
+      if (!IsFinite(output)) AddWritten(node, output);
+    }
+  }
+}
+
+const Link* Trails::Find(const trace::Value& value) const {
+  if (IsFinite(value)) return nullptr;
+  const Link* link = Find(value.id());
+  return link != nullptr ? link : Find(value.lineage());
+}
+
+const Link* Trails::Find(uint64_t id) const {
+  const auto found = by_id_.find(id);
+  return found != by_id_.end() ? found->second : nullptr;
+}
+
+// Anything before a mask; then NaN, which always spreads; then whichever began first.
+bool Trails::MoreSuspect(const Link& a, const Link& b) const {
+  const auto key = [this](const Link& link) {
+    return std::tuple(!masks_.IsSuspect(*link.value), link.cause == Cause::kConstant,
+                      !HasNan(*link.value), link.cause == Cause::kUnseen, link.origin->value->id());
+  };
+  return key(a) < key(b);
+}
+
+void Trails::AddRead(const Node& reader, const trace::Value& value) {
+  Link link{&value, &reader, false};
+  bool sources_kept = true;
+  for (const uint64_t id : value.sources()) {
+    const Link* source = Find(id);
+    sources_kept &= graph_.WriterOf(id) != nullptr;
+    if (source != nullptr && (link.parent == nullptr || MoreSuspect(*source, *link.parent))) {
+      link.parent = source;
+    }
+  }
+  if (link.parent == nullptr) link.parent = Find(value.lineage());
+  // If its sources were finite, the rest of the memory was never written, or written by NumPy.
+  const bool began_here = value.lineage() == value.id() || sources_kept;
+  if (value.provenance() == trace::Value::EXTERNAL ||
+      (value.provenance() == trace::Value::DERIVED && began_here)) {
+    link.cause = Cause::kExternal;
+  }
+  if (!masks_.IsSuspect(value)) link.cause = Cause::kConstant;
+  Add(link);
+}
+
+void Trails::AddWritten(const Node& writer, const trace::Value& value) {
+  Link link{&value, &writer, true};
+  for (const trace::Value* input : writer.InputsOf(value)) {
+    const Link* candidate = Find(*input);
+    // No operator turns NaN into inf.
+    if (candidate == nullptr || (!HasNan(value) && Infinities(*input) == 0)) continue;
+    if (link.parent == nullptr || MoreSuspect(*candidate, *link.parent)) link.parent = candidate;
+  }
+  if (link.parent == nullptr) {
+    link.cause = Judge(writer, value, ranks_);
+  } else if (link.parent->cause == Cause::kConstant && HasNan(value)) {
+    link.parent = nullptr;  // The mask is meant; what this operator did with it is not.
+    link.cause = Cause::kInvalid;
+  } else if (!masks_.IsSuspect(*link.parent->value) && !HasNan(value) &&
+             value.stats().pos_inf() != 0 && link.parent->value->stats().pos_inf() == 0 &&
+             writer.Is({"add", "baddbmm"})) {
+    link.parent = nullptr;  // Adding -inf explains no +inf.
+    link.cause = Cause::kOverflow;
+  }
+  Add(link);
+}
+
+void Trails::Add(Link link) {
+  Link& added = links_.emplace_back(link);
+  added.origin = link.parent != nullptr ? link.parent->origin : &added;
+  added.cause = added.origin->cause;
+  by_id_.try_emplace(link.value->id(), &added);
+}
+
+}  // namespace floatscope

@@ -1,0 +1,35 @@
+// Questions about one recorded value.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include "kernels/formats.h"
+#include "proto/trace.pb.h"
+
+namespace floatscope {
+
+inline const Format& FormatOf(trace::DType dtype) { return FormatOf(static_cast<DType>(dtype)); }
+inline std::string NameOf(trace::DType dtype) { return std::string(FormatOf(dtype).name); }
+inline double LimitOf(trace::DType dtype) { return FormatOf(dtype).limit(); }
+
+// It has float32's range, or more.
+inline bool IsWide(trace::DType dtype) { return LimitOf(dtype) > 1e38; }
+
+inline double HeadroomBits(trace::DType dtype, double max_abs) {
+  return std::log2(LimitOf(dtype)) - std::log2(max_abs);
+}
+
+inline uint64_t Infinities(const trace::Value& value) {
+  return value.stats().pos_inf() + value.stats().neg_inf();
+}
+inline bool HasNan(const trace::Value& value) { return value.stats().nan() != 0; }
+inline bool IsFinite(const trace::Value& value) { return !HasNan(value) && Infinities(value) == 0; }
+
+// Of the finite elements.
+inline double MaxAbs(const trace::Value& value) {
+  return std::max(std::abs(value.stats().min()), std::abs(value.stats().max()));
+}
+
+}  // namespace floatscope

@@ -1,0 +1,39 @@
+#include "analyzers/words.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+
+namespace floatscope {
+
+std::string Number(double value) {
+  if (std::isnan(value)) return "NaN";
+  const double size = std::abs(value);
+  if (size >= 100 && size < 1e6) return absl::StrFormat("%.0f", value);
+  return absl::StrReplaceAll(absl::StrFormat("%.3g", value),
+                             {{"e+0", "e"}, {"e+", "e"}, {"e-0", "e-"}});
+}
+
+std::string Grouped(uint64_t count) {
+  std::string digits = absl::StrCat(count);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
+std::string Counted(uint64_t count, const std::string& noun, const std::string& plural) {
+  if (count == 1) return absl::StrCat("1 ", noun);
+  return absl::StrCat(Grouped(count), " ", plural.empty() ? noun + "s" : plural);
+}
+
+std::string Listed(const std::vector<std::string>& items, size_t most) {
+  if (items.size() < 2) return absl::StrJoin(items, "");
+  const size_t leading = std::min(items.size(), most) - 1;
+  return absl::StrCat(
+      absl::StrJoin(items.begin(), items.begin() + static_cast<ptrdiff_t>(leading), ", "), " and ",
+      items.size() > most ? Grouped(items.size() - leading) + " more" : items.back());
+}
+
+}  // namespace floatscope
