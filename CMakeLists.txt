@@ -29,15 +29,28 @@ include(cmake/Dependencies.cmake)
 
 # The build tree has the shape of the install tree, so tests use the real lookup.
 set(FLOATSCOPE_PRIVATE_DIR lib/floatscope)
+if(SKBUILD)
+  # pip unpacks these two to the environment's bin/ and to its root.
+  set(FLOATSCOPE_INSTALL_BINDIR ${SKBUILD_SCRIPTS_DIR})
+  set(FLOATSCOPE_INSTALL_ROOT ${SKBUILD_DATA_DIR}/)
+else()
+  set(FLOATSCOPE_INSTALL_BINDIR bin)
+  set(FLOATSCOPE_INSTALL_ROOT "")
+endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
   $<$<BOOL:${FLOATSCOPE_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
+  add_compile_options(-Wno-restrict)  # It warns of ordinary uses of std::string.
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
 add_subdirectory(kernels)
 add_subdirectory(proto)
 add_subdirectory(tracer)
+add_subdirectory(analyzers)
+add_subdirectory(cli)
 if(FLOATSCOPE_TESTS)
   add_subdirectory(tests)
 endif()

@@ -22,8 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kVersionHeader = "torch/csrc/api/include/torch/version.h";
-
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
@@ -64,7 +62,8 @@ absl::StatusOr<fs::path> FindHeaders(const fs::path& libtorch) {
 }
 
 std::string VersionIn(const fs::path& headers) {
-  const std::string header = ReadTextFile(headers / kVersionHeader);
+  const std::string header = ReadTextFile(headers / "torch/csrc/api/include/torch/version.h") +
+                             ReadTextFile(headers / "torch/headeronly/version.h");
   const size_t definition = header.find("#define TORCH_VERSION ");
   const std::vector<std::string> parts =
       absl::StrSplit(definition != std::string::npos ? header.substr(definition) : "", '"');

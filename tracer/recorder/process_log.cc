@@ -246,6 +246,7 @@ void ProcessLog::CloseSegment() {
 void ProcessLog::CloseStep(bool finished, uint32_t next) {
   Segment rest = segment_.SplitOff(update_end_.value_or(segment_.operators.size()));
   CloseSegment();
+  events_ += step_had_event_ ? 1 : 0;
   summaries_.EndStep(step_.step(), std::exchange(step_had_event_, false));
   step_.set_finished(finished);
   step_.set_tensors(std::exchange(scanned_tensors_, 0));

@@ -19,6 +19,9 @@ class ProcessLog {
   // Writes what was held back, and the End packet.
   void Finish(uint64_t dropped_records);
 
+  // How many steps have had a kind of non-finite value that was new at its site.
+  uint64_t events() const { return events_; }
+
  private:
   template <typename Record>
   bool Dispatch(wire::RecordParser& parser);
@@ -52,6 +55,7 @@ class ProcessLog {
   std::optional<size_t> update_end_;  // How many of the segment's operators lie before the mark.
   trace::Step step_;
   uint64_t scanned_tensors_ = 0;
+  uint64_t events_ = 0;
   bool step_had_event_ = false;
   bool scale_was_below_one_ = false;
 

@@ -60,6 +60,7 @@ class Recorder::Process {
   ~Process() { munmap(memory_, wire::kRingBytes); }
 
   pid_t pid() const { return pid_; }
+  uint64_t events() const { return log_.events(); }
 
   // Returns true if the ring may hold more.
   bool Drain(size_t byte_limit) {
@@ -190,11 +191,27 @@ void Recorder::AnswerAdapterRequests() {
   });
 }
 
-// Brings the files up to date, and closes those of processes that have ended.
+uint64_t Recorder::events() const {
+  uint64_t events = past_events_;
+  for (const auto& process : processes_) events += process->events();
+  return events;
+}
+
+std::vector<pid_t> Recorder::RunningProcesses() const {
+  std::vector<pid_t> running;
+  for (const auto& process : processes_) {
+    if (IsRunning(process->pid())) running.push_back(process->pid());
+  }
+  return running;
+}
+
 void Recorder::Tidy() {
   processes_.remove_if([this](const std::unique_ptr<Process>& process) {
     const bool ended = !listener_ || !IsRunning(process->pid());
-    if (ended) process->Finish();
+    if (ended) {
+      process->Finish();
+      past_events_ += process->events();
+    }
     if (const absl::Status status = process->Flush(); !status.ok()) {
       Report(absl::StrCat("part of the run was not recorded: ", status.message()));
     }
@@ -216,8 +233,7 @@ void Recorder::Report(const std::string& problem) {
 void Recorder::Finish(int exit_status, int signal) {
   listener_ = wire::Descriptor();
   adapter_requests_.clear();
-  for (const auto& process : processes_) {
-    if (!IsRunning(process->pid())) continue;
+  if (!RunningProcesses().empty()) {
     Report("a process outlived the command, and was traced only until the command ended");
   }
   Tidy();

@@ -35,6 +35,15 @@ class Recorder {
   // Answers requests and drains the rings; if there is nothing to do, waits a few milliseconds.
   void Poll();
 
+  // Brings the files up to date, and closes those of processes that have ended. Poll does this
+  // once a second.
+  void Tidy();
+
+  // Grows when a step has had a kind of non-finite value that was new at its site.
+  uint64_t events() const;
+
+  std::vector<pid_t> RunningProcesses() const;
+
   // Drains the rings a last time, and closes every file.
   void Finish(int exit_status, int signal);
 
@@ -46,7 +55,6 @@ class Recorder {
   void Serve(wire::Descriptor connection, pid_t peer);
   void Attach(const wire::Descriptor& connection, pid_t peer);
   void AnswerAdapterRequests();
-  void Tidy();
   void Report(const std::string& problem);
 
   Options options_;
@@ -56,6 +64,7 @@ class Recorder {
   std::unique_ptr<TraceWriter> own_file_;
   std::list<std::unique_ptr<Process>> processes_;
   uint32_t process_files_ = 0;
+  uint64_t past_events_ = 0;  // Of the processes that have ended.
   std::map<std::vector<std::string>, Adapter> adapters_;
   std::list<std::pair<wire::Descriptor, Adapter>> adapter_requests_;
   std::set<std::string> problems_;

@@ -1,0 +1,38 @@
+// The subcommands. Each has a file of its name; main.cc fills in their options.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "cli/terminal.h"
+
+namespace floatscope::cli {
+
+struct RunOptions {
+  std::vector<std::string> command;
+  std::string folder;
+  bool force = false;
+  bool eager = false;
+  bool stop_on_error = false;
+  std::string every = "1";
+  std::string steps = ":";
+};
+// Returns the status to exit with.
+int RunCommand(const RunOptions& options, ColorChoice color);
+
+struct ReadOptions {
+  std::string folder;
+  std::string format = "text";
+  std::string output;
+};
+absl::Status ReportCommand(const ReadOptions& options, ColorChoice color);
+absl::Status LayersCommand(const ReadOptions& options, ColorChoice color);
+
+// Lists the kinds if `kind` is empty.
+absl::Status ExplainCommand(const std::string& kind);
+
+// Tries the Python on PATH if `python` is empty.
+absl::Status DoctorCommand(const std::string& python, ColorChoice color);
+
+}  // namespace floatscope::cli

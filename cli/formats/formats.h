@@ -1,0 +1,21 @@
+// The output formats. Each has its own file.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "cli/terminal.h"
+#include "proto/report.pb.h"
+
+namespace floatscope::cli {
+
+std::string AsJson(const google::protobuf::Message& message);
+
+// `folder` holds the trace, and is named in the command to run next.
+std::string ReportAsText(const report::Report& report, const std::filesystem::path& folder,
+                         Palette palette);
+
+std::string LayersAsText(const report::Layers& layers, Palette palette);
+std::string LayersAsCsv(const report::Layers& layers);
+
+}  // namespace floatscope::cli

@@ -1,0 +1,33 @@
+#include <google/protobuf/util/json_util.h>
+
+#include <stdexcept>
+
+#include "cli/formats/formats.h"
+
+namespace floatscope::cli {
+namespace {
+
+// The option was renamed in Protobuf 26.
+template <typename Options>
+void PrintZeros(Options& options) {
+  if constexpr (requires { options.always_print_fields_with_no_presence; }) {
+    options.always_print_fields_with_no_presence = true;
+  } else {
+    options.always_print_primitive_fields = true;
+  }
+}
+
+}  // namespace
+
+std::string AsJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  PrintZeros(options);
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+  if (!status.ok()) throw std::logic_error("cannot print JSON: " + status.ToString());
+  return json;
+}
+
+}  // namespace floatscope::cli

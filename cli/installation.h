@@ -1,0 +1,19 @@
+// The files that are installed with the executable.
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+
+namespace floatscope::cli {
+
+struct Installation {
+  // Relative to the executable, so an installation can be moved.
+  static absl::StatusOr<Installation> Find();
+
+  std::filesystem::path executable;
+  std::filesystem::path preload;
+  std::filesystem::path adapter_sources;
+};
+
+}  // namespace floatscope::cli

@@ -1,0 +1,19 @@
+// Where a run goes without -o, and which run is the latest.
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+
+namespace floatscope::cli {
+
+// A new, empty folder under ./floatscope-runs.
+absl::StatusOr<std::filesystem::path> NewRunFolder();
+
+// Makes `folder` the latest of the runs started from the working folder.
+void RememberRun(const std::filesystem::path& folder);
+
+// `given`, or the latest if that is empty.
+absl::StatusOr<std::filesystem::path> ChooseRun(const std::filesystem::path& given);
+
+}  // namespace floatscope::cli
