@@ -20,6 +20,7 @@ struct Level {
 
   probe::Position position{.has_frames = true};
   Object* module = nullptr;  // The innermost.
+  Object* root = nullptr;    // Of its tree.
   bool in_constructor = false;
   int outermost_call = -1;  // The depth of the outermost call of a module with weights.
 };
@@ -131,8 +132,10 @@ class Agent final : public probe::Locator {
     if (level.in_constructor || (code.internal && !is_call)) return;
 
     const ModuleRegistry::Entry entry = EntryOf(self.object, level.module, is_call, walk);
-    if (entry.weightless && level.module != nullptr) return;
+    // A stray activation or loss, as in nn.ReLU()(x), is part of the module that uses it.
+    if (entry.weightless && level.module != nullptr && entry.root != level.root) return;
     level.module = self.object;
+    level.root = entry.root;
     position.module = entry.id;
     position.in_forward |= is_call;
     if (is_call && !entry.weightless && level.outermost_call < 0) level.outermost_call = depth;

@@ -87,7 +87,8 @@ std::string CacheName(const AdapterRequest& request) {
     parts.push_back(ReadTextFile(entry.path()));
   }
   std::sort(parts.begin(), parts.end());
-  return absl::StrCat("adapter-", StableHash(absl::StrJoin(parts, "\n")));
+  // A native stack walk knows our own frames by this prefix.
+  return absl::StrCat("libfloatscope_adapter-", StableHash(absl::StrJoin(parts, "\n")));
 }
 
 std::string FirstError(const std::string& output) {

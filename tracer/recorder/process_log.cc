@@ -21,7 +21,10 @@ bool MoreSuspect(const RecordedValue& a, const RecordedValue& b) {
 
 uint64_t LineageOf(const wire::Value& value, const RecordedValue* parent) {
   if (value.stats.finite()) return 0;
-  return parent != nullptr && parent->lineage != 0 ? parent->lineage : value.use.handle.id;
+  // A NaN starts a chain of its own: the infinity before it may be a mask, which is no fault.
+  const bool inherits = parent != nullptr && parent->lineage != 0 &&
+                        (value.stats.nan == 0 || parent->value.stats.nan != 0);
+  return inherits ? parent->lineage : value.use.handle.id;
 }
 
 // The number in a tensor of one element.
