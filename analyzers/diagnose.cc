@@ -84,17 +84,12 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
     AddCoverage(trace, report);
     ranks.insert(trace.process.rank());
     const Facts facts(*run, trace);
-    for (const auto find : {FindRootCauses, FindLowHeadroom}) {
-      for (report::Finding& finding : find(facts)) findings.push_back(std::move(finding));
-    }
+    std::vector<report::Finding> own = FindRootCauses(facts);
+    AddLowHeadroom(facts, own);
+    std::move(own.begin(), own.end(), std::back_inserter(findings));
   });
   if (!read.ok()) return read;
 
-  if (run->process_files.empty() && run->losses.empty()) {
-    run->losses.emplace_back(
-        "no process ran a torch operator under the tracer; `env -i`, sudo, a container or a "
-        "changed LD_PRELOAD between floatscope and the program would explain it");
-  }
   for (const std::string& loss : run->losses) AddOnce(*coverage.mutable_blind_spots(), loss);
   report.set_schema_version(kReportSchemaVersion);
   report.set_ranks(ranks.size());

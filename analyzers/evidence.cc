@@ -14,23 +14,31 @@ constexpr ptrdiff_t kHistoryBefore = 4;
 constexpr ptrdiff_t kHistoryAfter = 1;
 constexpr size_t kMaxOperands = 4;
 
-std::string Operand(const trace::Value& input) {
+// As torch's manual has it. A Linear layer's users know its operands by their roles.
+std::string OperandName(const Facts& facts, const Node& node, const std::string& argument) {
+  if (node.Is({"mm", "addmm"}) && node.site->phase() == trace::FORWARD &&
+      facts.trace.modules[node.site->module()].type() == "Linear") {
+    if (argument == "mat2") return "weight";
+    return argument == "self" && node.Is({"addmm"}) ? "bias" : "input";
+  }
+  return argument.empty() || argument == "self" ? "input" : argument;
+}
+
+std::string Operand(const std::string& name, const trace::Value& input) {
   const trace::Stats& stats = input.stats();
-  const std::string name =
-      input.argument().empty() || input.argument() == "self" ? "input" : input.argument();
   if (stats.nan() + Infinities(input) == stats.count()) return name + " not finite";
   if (stats.min() == stats.max()) return absl::StrCat(name, " = ", Number(stats.min()));
   return absl::StrCat(name, " from ", Number(stats.min()), " to ", Number(stats.max()));
 }
 
-std::string Operands(const Node& node, const trace::Value& output) {
+std::string Operands(const Facts& facts, const Node& node, const trace::Value& output) {
   std::vector<const trace::Value*> inputs = node.InputsOf(output);
   const bool finite =
       std::all_of(inputs.begin(), inputs.end(), [](auto* v) { return IsFinite(*v); });
   inputs.resize(std::min(inputs.size(), kMaxOperands));
   std::vector<std::string> parts;
   for (const trace::Value* input : inputs) {
-    parts.push_back(Operand(*input));
+    parts.push_back(Operand(OperandName(facts, node, input->argument()), *input));
     if (!IsFinite(*input)) absl::StrAppend(&parts.back(), " (", NonFiniteCounts(*input), ")");
   }
   for (const char* argument : {"other", "exponent", "value"}) {
@@ -92,7 +100,7 @@ void AddOperator(const Facts& facts, const Link& origin, report::Finding& findin
   AddEvidence(finding, "op",
               absl::StrCat(site.op(), site.node().empty() ? "" : " in " + site.node(), ", ",
                            TypeAndShape(*origin.value), ": ", NonFiniteCounts(*origin.value)));
-  AddEvidence(finding, "inputs", Operands(*origin.node, *origin.value));
+  AddEvidence(finding, "inputs", Operands(facts, *origin.node, *origin.value));
   const std::vector<report::Location> forward = facts.places.StackFrom(site.forward_stack());
   if (!forward.empty() && Spelled(forward[0]) != Spelled(finding.source())) {
     AddEvidence(finding, "forward", absl::StrCat(Spelled(forward[0]), "  ", forward[0].text()));
@@ -152,7 +160,7 @@ void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding) {
   AddEvidence(finding, "spread", Abridged(places, first_nan.value_or(places.size())));
 }
 
-void AddDamage(const Facts& facts, const trace::Site& site, report::Finding& finding) {
+void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& finding) {
   if (!facts.trace.end) return;
   std::vector<std::string> names;
   bool nan = false;
@@ -160,7 +168,8 @@ void AddDamage(const Facts& facts, const trace::Site& site, report::Finding& fin
   bool weights = false;
   for (const trace::Value& value : facts.trace.end->non_finite_states()) {
     const Link* link = facts.trails.Find(value);
-    if (link == nullptr || link->origin->node->site != &site || !facts.masks.IsSuspect(value)) {
+    if (link == nullptr || !origins.contains(link->origin->node->site) ||
+        !facts.masks.IsSuspect(value)) {
       continue;
     }
     names.push_back(facts.places.StateName(value.state()));

@@ -1,6 +1,7 @@
 // The lines under a finding's headline.
 #pragma once
 
+#include "absl/container/flat_hash_set.h"
 #include "analyzers/harms.h"
 
 namespace floatscope {
@@ -22,7 +23,9 @@ void AddHistory(const Series& series, uint32_t step, report::Finding& finding);
 // The way from the origin to the harm.
 void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding);
 
-// The parameters and buffers that what began at `site` left non-finite for good.
-void AddDamage(const Facts& facts, const trace::Site& site, report::Finding& finding);
+using SiteSet = absl::flat_hash_set<const trace::Site*>;
+
+// The parameters and buffers that what began at `origins` left non-finite for good.
+void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& finding);
 
 }  // namespace floatscope

@@ -33,6 +33,13 @@ std::vector<report::Location> Places::StackFrom(uint32_t frame) const {
   return stack;
 }
 
+std::string Places::LineOf(const trace::Site& site) const {
+  const std::vector<report::Location> stack = StackOf(site);
+  const bool is_derivative = site.phase() == trace::BACKWARD && site.stack() == 0;
+  return absl::StrCat(site.module(), " ", site.op(), " ", is_derivative ? site.node() : "", " ",
+                      stack.empty() ? "" : Spelled(stack[0]));
+}
+
 void Places::Locate(const trace::Site& site, report::Finding& finding) const {
   finding.set_rank(trace_.process.rank());
   finding.set_phase(absl::AsciiStrToLower(trace::Phase_Name(site.phase())));

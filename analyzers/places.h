@@ -19,6 +19,10 @@ class Places {
   std::vector<report::Location> StackOf(const trace::Site& site) const;
   std::vector<report::Location> StackFrom(uint32_t frame) const;
 
+  // Equal for sites that are one operator on one line of one module, reached by different callers:
+  // training, validation, a checkpoint's recomputation.
+  std::string LineOf(const trace::Site& site) const;
+
   // Fills in rank, phase, root, module, op, source and stack.
   void Locate(const trace::Site& site, report::Finding& finding) const;
 

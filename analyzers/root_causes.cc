@@ -1,6 +1,5 @@
 #include "analyzers/root_causes.h"
 
-#include "absl/container/flat_hash_set.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/values.h"
@@ -40,26 +39,47 @@ report::Finding Describe(const Facts& facts, const Link& origin, const char* sev
   return finding;
 }
 
-// For each site of origin, the most telling harm in the first step that had any.
-std::vector<Harm> FirstHarms(const Facts& facts) {
-  std::vector<Harm> first;
-  absl::flat_hash_map<const trace::Site*, size_t> places;
+// All the harm that has one cause.
+struct Incident {
+  Harm harm;      // The most telling one in the first step that had any.
+  SiteSet sites;  // Where its non-finite values began.
+};
+
+// In order of time.
+std::vector<Incident> FindIncidents(const Facts& facts) {
+  std::vector<Incident> incidents;
+  absl::flat_hash_map<const trace::Site*, std::string> lines;
+  absl::flat_hash_map<std::string, size_t> by_line;
+  absl::flat_hash_map<uint32_t, size_t> by_step_of_bad_loss;
   for (const Harm& harm : FindHarms(facts)) {
-    const auto [place, added] = places.try_emplace(harm.link->origin->node->site, first.size());
-    if (added) first.push_back(harm);
-    Harm& known = first[place->second];
-    if (harm.node->step == known.node->step && harm.type < known.type) known = harm;
+    const Node& origin = *harm.link->origin->node;
+    // The gradients of a loss that is not finite break in many places, and all for one reason.
+    const auto bad_loss = by_step_of_bad_loss.find(origin.step);
+    if (origin.site->phase() != trace::FORWARD && bad_loss != by_step_of_bad_loss.end()) {
+      incidents[bad_loss->second].sites.insert(origin.site);
+      continue;
+    }
+    std::string& line = lines[origin.site];
+    if (line.empty()) line = facts.places.LineOf(*origin.site);
+    const size_t index = by_line.try_emplace(line, incidents.size()).first->second;
+    if (index == incidents.size()) incidents.push_back({harm});
+    Incident& incident = incidents[index];
+    incident.sites.insert(origin.site);
+    if (harm.node->step == incident.harm.node->step && harm.type < incident.harm.type) {
+      incident.harm = harm;
+    }
+    if (harm.type == Harm::Type::kLoss) by_step_of_bad_loss.try_emplace(harm.node->step, index);
   }
-  std::stable_sort(first.begin(), first.end(), [](const Harm& a, const Harm& b) {
-    return std::pair(a.node->step, a.link->origin->node) <
-           std::pair(b.node->step, b.link->origin->node);
+  std::stable_sort(incidents.begin(), incidents.end(), [](const Incident& a, const Incident& b) {
+    return std::pair(a.harm.node->step, a.harm.link->origin->node) <
+           std::pair(b.harm.node->step, b.harm.link->origin->node);
   });
-  return first;
+  return incidents;
 }
 
 // Beside an error, these would be noise: a run that breaks overflows in many places.
 void AddHarmlessOverflows(const Facts& facts, std::vector<report::Finding>& findings) {
-  absl::flat_hash_set<const trace::Site*> seen;
+  SiteSet seen;
   for (const Link& link : facts.trails.links()) {
     const trace::Site& site = *link.node->site;
     if (link.parent != nullptr || link.cause != Cause::kOverflow ||
@@ -77,12 +97,12 @@ void AddHarmlessOverflows(const Facts& facts, std::vector<report::Finding>& find
 
 std::vector<report::Finding> FindRootCauses(const Facts& facts) {
   std::vector<report::Finding> findings;
-  for (const Harm& harm : FirstHarms(facts)) {
+  for (const auto& [harm, sites] : FindIncidents(facts)) {
     const Link& origin = *harm.link->origin;
     report::Finding& finding =
         findings.emplace_back(Describe(facts, origin, "error", harm.node->step));
     AddSpread(facts, harm, finding);
-    AddDamage(facts, *origin.node->site, finding);
+    AddDamage(facts, sites, finding);
   }
   if (const Node* node = FatalException(facts)) {
     report::Finding finding = Begin(facts, *node, "error", node->step);

@@ -110,6 +110,11 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
   if (recorders == 0 || run.process_files.size() < expected_processes) {
     run.losses.emplace_back("trace files are missing from the folder");
   }
+  if (run.process_files.empty() && run.losses.empty()) {
+    run.losses.emplace_back(
+        "no process ran a torch operator under the tracer; `env -i`, sudo, a container or a "
+        "changed LD_PRELOAD between floatscope and the program would explain it");
+  }
   return run;
 }
 

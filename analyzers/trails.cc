@@ -120,7 +120,8 @@ void Trails::AddRead(const Node& reader, const trace::Value& value) {
       (value.provenance() == trace::Value::DERIVED && began_here)) {
     link.cause = Cause::kExternal;
   }
-  if (!masks_.IsSuspect(value)) link.cause = Cause::kConstant;
+  // A lone infinity of unknown origin passes for a mask, but a loss is never one.
+  if (!masks_.IsSuspect(value) && !reader.op->seeds_backward()) link.cause = Cause::kConstant;
   Add(link);
 }
 

@@ -33,6 +33,7 @@ void DescribeUnseenOrigin(const Facts& facts, const Link& origin, report::Findin
 // False, and nothing is added, unless the operator threw because a number did not fit its tensor.
 bool DescribeRefusedConstant(const Facts& facts, const Node& node, report::Finding& finding);
 
-std::vector<report::Finding> FindLowHeadroom(const Facts& facts);
+// Adds to `findings`, which holds the process's root causes.
+void AddLowHeadroom(const Facts& facts, std::vector<report::Finding>& findings);
 
 }  // namespace floatscope

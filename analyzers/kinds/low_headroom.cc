@@ -47,6 +47,16 @@ bool LossIsScaled(const Facts& facts) {
   return false;
 }
 
+// In a step that breaks, much comes near the limit, and the error says why.
+bool IsLowOnlyBesideErrors(const Series& series, const std::vector<report::Finding>& findings) {
+  return std::all_of(series.windows.begin(), series.windows.end(), [&](const Peak& peak) {
+    return HeadroomBits(series.dtype, peak.max_abs) >= kLowBits ||
+           std::any_of(findings.begin(), findings.end(), [&](const report::Finding& finding) {
+             return finding.severity() == "error" && finding.step() == peak.step;
+           });
+  });
+}
+
 // By site.
 std::map<uint32_t, const Series*> LowSeries(const Facts& facts) {
   const bool scaled = LossIsScaled(facts);
@@ -71,13 +81,9 @@ std::vector<std::set<uint32_t>> Chains(const Facts& facts,
     neighbours[a].insert(b);
     neighbours[b].insert(a);
   };
-  // One line of one module is another site for each caller, such as training and validation.
-  std::map<std::tuple<uint32_t, std::string, std::string>, uint32_t> lines;
+  std::map<std::string, uint32_t> lines;
   for (const auto& [id, series] : low) {
-    const trace::Site& site = facts.trace.sites[id];
-    const std::vector<report::Location> stack = facts.places.StackOf(site);
-    const std::tuple line(site.module(), site.op(), stack.empty() ? "" : Spelled(stack[0]));
-    join(id, lines.try_emplace(line, id).first->second);
+    join(id, lines.try_emplace(facts.places.LineOf(facts.trace.sites[id]), id).first->second);
   }
   for (const Node& node : facts.graph.nodes()) {
     if (!low.contains(node.op->site())) continue;
@@ -141,9 +147,8 @@ report::Finding Describe(const Facts& facts, const Series& series,
 
 }  // namespace
 
-std::vector<report::Finding> FindLowHeadroom(const Facts& facts) {
+void AddLowHeadroom(const Facts& facts, std::vector<report::Finding>& findings) {
   const std::map<uint32_t, const Series*> low = LowSeries(facts);
-  std::vector<report::Finding> findings;
   for (const std::set<uint32_t>& chain : Chains(facts, low)) {
     const Series* worst = low.at(*chain.begin());
     bool overflowed = false;  // Then it has a finding already.
@@ -152,9 +157,10 @@ std::vector<report::Finding> FindLowHeadroom(const Facts& facts) {
       overflowed |= series->overall.infinities != 0;
       if (series->headroom_bits() < worst->headroom_bits()) worst = series;
     }
-    if (!overflowed) findings.push_back(Describe(facts, *worst, chain));
+    if (!overflowed && !IsLowOnlyBesideErrors(*worst, findings)) {
+      findings.push_back(Describe(facts, *worst, chain));
+    }
   }
-  return findings;
 }
 
 }  // namespace floatscope
