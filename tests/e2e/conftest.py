@@ -1,0 +1,51 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from driver import ROOT, Driver
+
+
+def pytest_addoption(parser):
+    parser.addoption("--floatscope", default=ROOT / "build/bin/floatscope")
+    parser.addoption("--python", default=sys.executable, help="an interpreter that has torch")
+    parser.addoption(
+        "--other-python", action="append", default=[], help="one with another build of torch"
+    )
+
+
+def find_program(name):
+    found = shutil.which(name)
+    if found is None:
+        raise pytest.UsageError(f"{name} is not a program; `make test` builds what the tests need")
+    return os.path.abspath(found)  # Not resolved: a virtual environment's python is a link.
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `each_python` runs with every build of torch that was given."""
+    if "each_python" in metafunc.fixturenames:
+        others = metafunc.config.getoption("--other-python")
+        pythons = [find_program(name) for name in [metafunc.config.getoption("--python"), *others]]
+        metafunc.parametrize("each_python", pythons, ids=lambda path: Path(path).parents[1].name)
+
+
+@pytest.fixture(scope="session")
+def python(pytestconfig):
+    return find_program(pytestconfig.getoption("--python"))
+
+
+@pytest.fixture(scope="session")
+def executable(pytestconfig):
+    return Path(find_program(pytestconfig.getoption("--floatscope")))
+
+
+@pytest.fixture(scope="session")
+def cache(executable):
+    """Shared by all tests, so that each torch's adapter is built once."""
+    return executable.parents[1] / "test-cache"
+
+
+@pytest.fixture
+def floatscope(executable, tmp_path, cache):
+    return Driver(executable, tmp_path, cache)

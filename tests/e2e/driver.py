@@ -1,0 +1,117 @@
+"""Runs the built floatscope as a user would."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = Path(__file__).parent / "programs"
+# Only a hang takes this long.
+PATIENCE_S = 900
+
+# One overflow in `square`, with no training loop around it.
+OVERFLOW = """
+import torch
+class Square(torch.nn.Module):
+    def forward(self, x):
+        return x * x
+model = torch.nn.ModuleDict({"square": Square()})
+print(model["square"](torch.full((4,), 300.0, dtype=torch.float16)).tolist())
+"""
+
+
+@dataclass
+class Traced:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict
+
+    @property
+    def findings(self):
+        return self.report["findings"]
+
+    @property
+    def alarms(self):
+        return [finding for finding in self.findings if finding["severity"] != "note"]
+
+    @property
+    def blind_spots(self):
+        return "\n".join(self.report["coverage"]["blind_spots"])
+
+    def only_alarm(self):
+        assert len(self.alarms) == 1, self.stderr
+        return self.alarms[0]
+
+    def assert_quiet(self):
+        assert self.status == 0, self.stderr
+        assert self.alarms == [], self.stderr
+        assert self.report["complete"], self.stderr
+        assert self.report["coverage"]["tensors"] > 0
+
+
+@dataclass
+class Driver:
+    """Every command runs in `folder`, which pytest keeps if the test fails."""
+
+    executable: Path
+    folder: Path
+    cache: Path
+
+    def environment(self, changes=None):
+        merged = {
+            **os.environ,
+            "FLOATSCOPE_CACHE_DIR": self.cache,
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "PYTHONDONTWRITEBYTECODE": "1",
+            **(changes or {}),
+        }
+        return {name: str(value) for name, value in merged.items() if value is not None}
+
+    def execute(self, *command, env=None, stdin=""):
+        return subprocess.run(
+            command,
+            cwd=self.folder,
+            env=self.environment(env),
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=PATIENCE_S,
+        )
+
+    def succeed(self, *command, **options):
+        result = self.execute(*command, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    def __call__(self, *arguments, **options):
+        return self.execute(self.executable, *arguments, **options)
+
+    def json(self, subcommand, *arguments):
+        return json.loads(self.succeed(self.executable, subcommand, *arguments, "--format", "json"))
+
+    def trace(self, *command, flags=(), **options):
+        ran = self("run", "-o", "trace", "--force", *flags, "--", *command, **options)
+        return Traced(ran.returncode, ran.stdout, ran.stderr, self.json("report", "trace"))
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+
+def torchrun(python, ranks):
+    launcher = "-m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0"
+    return [python, *launcher.split(), "--local-addr", "127.0.0.1", "--nproc-per-node", str(ranks)]
+
+
+def blamed_line(finding, program):
+    """The text of the line that a finding names, read from the program itself."""
+    source = finding["source"]
+    assert Path(source["file"]).name == program.name
+    return program.read_text().splitlines()[source["line"] - 1]

@@ -1,0 +1,36 @@
+"""pip's install, and the build's word on what it lacks."""
+
+import os
+import shutil
+import sys
+from dataclasses import replace
+
+from driver import OVERFLOW, ROOT
+
+
+def test_pip_install_from_git_wraps_another_environment(floatscope, python):
+    checkout, venv = floatscope.folder / "checkout", floatscope.folder / "venv"
+    # The working tree as git would publish it, committed or not.
+    git = ["git", f"--git-dir={checkout}", f"--work-tree={ROOT}"]
+    floatscope.succeed("git", "init", "--bare", checkout)
+    floatscope.succeed(*git, "add", "--all")
+    floatscope.succeed(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "test")
+    floatscope.succeed(sys.executable, "-m", "venv", venv)
+    # With this folder and this name for the compiler, ccache has the objects of `make build`.
+    install = ["install", "--config-settings=build-dir=build", f"git+file://{checkout}"]
+    floatscope.succeed(venv / "bin/pip", *install, env={"CXX": os.environ.get("CXX", "c++")})
+    shutil.rmtree(checkout)
+
+    installed = replace(floatscope, executable=venv / "bin/floatscope")
+    assert installed.trace(python, "-c", OVERFLOW).only_alarm()["module"] == "square"
+    floatscope.succeed(venv / "bin/pip", "uninstall", "--yes", "floatscope")
+    assert [path for path in venv.rglob("*floatscope*") if path.is_file()] == []
+
+
+def test_missing_dependencies_are_named_with_their_install_line(floatscope):
+    hidden = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("absl", "CLI11")]
+    result = floatscope.execute("cmake", "-S", ROOT, "-B", "build", *hidden)
+    assert result.returncode != 0
+    assert "cannot be built without: Abseil, CLI11" in result.stderr
+    assert "sudo apt-get install libabsl-dev libcli11-dev" in result.stderr
+    assert "conda install -c conda-forge libabseil cli11" in result.stderr
