@@ -1,0 +1,53 @@
+# make demo   Set up, build, and diagnose a sample.
+# make test   Set up, build, and run all tests.
+# make bench  Measure what tracing costs.
+# make lint   Run the formatters' checks and the linters.
+#
+# PYTHON=path     An interpreter with torch to use, instead of installing one in .venv.
+# CMAKE_ARGS=...  Passed to CMake.
+
+BUILD ?= build
+VENV ?= .venv
+FLOATSCOPE = $(BUILD)/bin/floatscope
+TOOLS = $(abspath $(VENV))/bin
+
+# The demo makes do with a torch that is there already; torch's wheel is several gigabytes.
+has_torch = $(shell python3 -c 'import torch' 2>/dev/null && command -v python3)
+DEMO_PYTHON = $(or $(PYTHON),$(has_torch),$(TOOLS)/python)
+TEST_PYTHON = $(or $(PYTHON),$(TOOLS)/python)
+
+TORCH = 'torch>=2.4' numpy
+LINTERS = ruff==0.17.8 mypy==2.5.0
+install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
+  echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
+install_if_ours = $(if $(filter $(TOOLS)/python,$(1)),$(call install,$(2)))
+
+.PHONY: build demo test bench lint clean
+
+build:
+	@scripts/install-system build
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_ARGS)
+	cmake --build $(BUILD)
+
+demo: build
+	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))
+	$(FLOATSCOPE) run -- $(DEMO_PYTHON) samples/range_segmenter.py
+
+test: build
+	@$(call install,pytest pytest-xdist)
+	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers)
+	$(BUILD)/tests/floatscope_unit_tests
+	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \
+	  --python=$(TEST_PYTHON) $(addprefix --other-python=,$(OTHER_PYTHON)) $(PYTEST_ARGS)
+
+bench: build
+	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))
+	$(DEMO_PYTHON) benchmarks/overhead.py --floatscope $(FLOATSCOPE)
+
+lint: build
+	@scripts/install-system lint
+	@$(call install,$(LINTERS) $(TORCH))
+	scripts/lint $(BUILD) $(TOOLS)
+
+clean:
+	$(RM) -r $(BUILD)
