@@ -60,7 +60,7 @@ std::string Places::Label(const trace::Site& site) const {
 
 std::string Places::Subject(const trace::Site& site) const {
   const trace::Module& module = trace_.modules[site.module()];
-  const std::string op = absl::StrCat("`", OperatorName(site), "`");
+  std::string op = absl::StrCat("`", OperatorName(site), "`");
   if (site.module() == 0) return op;
   const std::string owner =
       absl::StrCat("`", module.path().empty() ? module.root_type() : module.path(), "`");

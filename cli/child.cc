@@ -54,7 +54,7 @@ absl::Status CheckRunnable(const std::string& name) {
   std::error_code ignored;
   const bool exists = std::filesystem::exists(name, ignored);
   const bool is_path = name.find('/') != std::string::npos;
-  const absl::Status status = CannotRun(name, exists && is_path ? EACCES : ENOENT);
+  absl::Status status = CannotRun(name, exists && is_path ? EACCES : ENOENT);
   if (!exists) return status;
   const std::string hint = name.ends_with(".py") ? absl::StrCat("write `python ", name, "`")
                            : is_path             ? "make it executable"

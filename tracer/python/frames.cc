@@ -40,6 +40,7 @@ constexpr int kInstructionBytes = 2;
 template <typename T>
 T Field(const void* base, ptrdiff_t offset) {
   T value;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): some fields are pointers.
   std::memcpy(static_cast<void*>(&value), static_cast<const std::byte*>(base) + offset, sizeof(T));
   return value;
 }

@@ -51,7 +51,9 @@ class TreeReader {
     for (const auto& [name, child] : children) {
       const bool wrapped = Wraps(module, name);
       const size_t child_index = members.size();
-      Add(child, wrapped ? path : (path.empty() ? "" : path + ".") + name);
+      std::string child_path = path;
+      if (!wrapped) child_path.append(path.empty() ? "" : ".").append(name);
+      Add(child, child_path);
       if (wrapped && child_index < members.size()) {
         members[index].wrapper = true;
         members[index].type = members[child_index].type;
