@@ -86,7 +86,9 @@ void TraceWriter::Add(trace::Packet packet) {
   // Serialised messages concatenate, so these add up to one Chunk.
   trace::Chunk chunk;
   *chunk.add_packets() = std::move(packet);
-  chunk.AppendToString(&pending_);
+  if (!chunk.AppendToString(&pending_)) {
+    status_.Update(absl::OutOfRangeError("a packet is too large for " + path_.string()));
+  }
   if (pending_.size() >= kChunkTargetBytes) Flush().IgnoreError();
 }
 
