@@ -1,10 +1,12 @@
-# make demo   Set up, build, and diagnose a sample.
-# make test   Set up, build, and run all tests.
-# make bench  Measure what tracing costs.
-# make lint   Run the formatters' checks and the linters.
+# make demo       Set up, build, and diagnose a sample.
+# make test       Set up, build, and run all tests.
+# make test-neon  Test the Arm kernels under emulation.
+# make bench      Measure what tracing costs.
+# make lint       Run the formatters' checks and the linters.
 #
-# PYTHON=path     An interpreter with torch to use, instead of installing one in .venv.
-# CMAKE_ARGS=...  Passed to CMake.
+# PYTHON=path        An interpreter with torch to use, instead of installing one in .venv.
+# OTHER_PYTHON=path  More interpreters to test with, each with another build of torch.
+# CMAKE_ARGS=...     Passed to CMake, as PYTEST_ARGS is to pytest.
 
 BUILD ?= build
 VENV ?= .venv
@@ -22,7 +24,7 @@ install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
   echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
 install_if_ours = $(if $(filter $(TOOLS)/python,$(1)),$(call install,$(2)))
 
-.PHONY: build demo test bench lint clean
+.PHONY: build demo test test-neon bench lint clean
 
 build:
 	@scripts/install-system build
@@ -39,6 +41,10 @@ test: build
 	$(BUILD)/tests/floatscope_unit_tests
 	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \
 	  --python=$(TEST_PYTHON) $(addprefix --other-python=,$(OTHER_PYTHON)) $(PYTEST_ARGS)
+
+test-neon:
+	@scripts/install-system neon
+	scripts/test-neon $(BUILD)/neon
 
 bench: build
 	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))

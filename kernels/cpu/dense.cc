@@ -84,10 +84,13 @@ class Scanner {
 #endif
   }
 
+  // Constructors are spelled out here: GCC gives an implicit one none of Highway's target options.
   struct Extremes {
-    V positive = hn::Zero(D());
-    V negative = hn::Zero(D());
-    V smallest = Splat(~uint64_t{0});  // Magnitude - 1, which takes zero out of the race.
+    Extremes() : positive(Splat(0)), negative(Splat(0)), smallest(Splat(~uint64_t{0})) {}
+
+    V positive;
+    V negative;
+    V smallest;  // Magnitude - 1, which takes zero out of the race.
 
     void Add(V v) {
       positive = SignedMax(positive, v);
@@ -129,7 +132,9 @@ class Scanner {
 
   // Counts the lanes of up to kBlockVectors masks.
   struct Counter {
-    V lanes = hn::Zero(D());
+    Counter() : lanes(Splat(0)) {}
+
+    V lanes;
 
     void Add(hn::Mask<D> mask) { lanes = hn::Sub(lanes, hn::VecFromMask(D(), mask)); }
 

@@ -19,7 +19,8 @@ def train(make_optimizer, dtype):
     model = nn.ModuleList([stem, mixer, nn.Embedding(20_000, 16)])  # Scanned on several threads.
     optimizer = make_optimizer(model.parameters())
     scaler = torch.amp.GradScaler("cpu", enabled=dtype == torch.float16)
-    data = torch.utils.data.DataLoader(torch.randn(24, 4, 10), 4, shuffle=True, num_workers=1)
+    loading = {"shuffle": True, "num_workers": 1, "multiprocessing_context": "fork"}
+    data = torch.utils.data.DataLoader(torch.randn(24, 4, 10), 4, **loading)
     for x in data:
         with torch.autocast("cpu", dtype=dtype, enabled=dtype is not None):
             y = stem(x).transpose(1, 2) + model[2](torch.arange(8))
