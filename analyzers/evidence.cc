@@ -156,7 +156,7 @@ void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding) {
     }
   }
   places.push_back(Victim(facts, harm));
-  finding.mutable_spread()->Add(places.begin(), places.end());
+  *finding.mutable_spread() = {places.begin(), places.end()};
   AddEvidence(finding, "spread", Abridged(places, first_nan.value_or(places.size())));
 }
 
@@ -178,7 +178,7 @@ void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& find
     weights |= !facts.trace.states[value.state()].buffer();
   }
   if (names.empty()) return;
-  finding.mutable_damage()->Add(names.begin(), names.end());
+  *finding.mutable_damage() = {names.begin(), names.end()};
   AddEvidence(finding, "damage",
               absl::StrCat(Listed(names, 3), names.size() == 1 ? " is still " : " are still ",
                            nan ? "NaN" : "", nan && inf ? " or " : "", inf ? "inf" : "",

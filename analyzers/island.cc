@@ -83,9 +83,9 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
     ending = absl::StrCat("; the values fit ", NameOf(value.dtype()), " again after ",
                           one_module ? OperatorName(shore) : facts.places.Label(shore));
   }
-  AddFix(finding, "fp32-island", absl::StrCat("run ", region, " in float32", ending))
-      .mutable_modules()
-      ->Add(modules.begin(), modules.end());
+  report::Fix& fix =
+      AddFix(finding, "fp32-island", absl::StrCat("run ", region, " in float32", ending));
+  *fix.mutable_modules() = {modules.begin(), modules.end()};
 }
 
 }  // namespace floatscope

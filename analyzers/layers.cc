@@ -47,7 +47,7 @@ absl::StatusOr<report::Layers> MeasureLayers(const std::filesystem::path& folder
     }
   });
   if (!read.ok()) return read;
-  layers.mutable_losses()->Add(run->losses.begin(), run->losses.end());
+  *layers.mutable_losses() = {run->losses.begin(), run->losses.end()};
   auto& list = *layers.mutable_layers();
   std::stable_sort(list.pointer_begin(), list.pointer_end(), [](const auto* a, const auto* b) {
     return a->headroom_bits() < b->headroom_bits();

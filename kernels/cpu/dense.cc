@@ -56,8 +56,7 @@ class Scanner {
   }
 
  private:
-  // Capped so that it is a type with a size on scalable targets too.
-  using D = hn::CappedTag<Bits, 64 / sizeof(Bits)>;
+  using D = hn::ScalableTag<Bits>;
   using SignedD = hn::RebindToSigned<D>;
   using V = hn::Vec<D>;
   static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
