@@ -22,6 +22,13 @@ absl::flat_hash_set<uint32_t> StepsOfCollapse(const ProcessTrace& trace) {
   return collapse;
 }
 
+bool WasOnlyCopied(const Link& link) {
+  for (const Link* step = &link; step->parent != nullptr; step = step->parent) {
+    if (step->written && !step->node->NameHas({"copy", "clone", "cat", "broadcast"})) return false;
+  }
+  return true;
+}
+
 class HarmFinder {
  public:
   explicit HarmFinder(const Facts& facts)
@@ -63,10 +70,9 @@ class HarmFinder {
                                       const Link& link) const {
     if (!IsFault(link)) return std::nullopt;
     if (value.state() != 0) {
-      // A buffer that is filled with NaN to mean "no value yet" does no harm until it is used.
-      return link.cause != Cause::kExternal || link.origin->node != &node
-                 ? std::optional(Harm::Type::kState)
-                 : std::nullopt;
+      // A buffer can hold NaN to mean "no value yet". That does no harm until it is used.
+      if (link.cause == Cause::kExternal && WasOnlyCopied(link)) return std::nullopt;
+      return Harm::Type::kState;
     }
     if (node.site->phase() == trace::OPTIMIZER && !value.argument().empty() &&
         !facts_.trace.StepAt(node.step).skipped()) {
