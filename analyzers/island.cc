@@ -64,8 +64,14 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
   const bool one_module = std::all_of(island.nodes.begin(), island.nodes.end(), [&](auto* node) {
     return node->site->module() == writer.site->module();
   });
+  // The island need not take in all of the module where it starts, unless that is a single layer.
+  const bool by_operator = one_module || !facts.trace.modules[writer.site->module()].leaf();
+  const auto name_of = [&](const trace::Site& site) {
+    return by_operator && site.module() == writer.site->module() ? OperatorName(site)
+                                                                 : facts.places.Label(site);
+  };
   for (const Node* node : island.nodes) {
-    add(places, one_module ? OperatorName(*node->site) : facts.places.Label(*node->site));
+    add(places, name_of(*node->site));
     if (node->site->module() != 0) add(modules, facts.trace.modules[node->site->module()].path());
   }
 
@@ -75,13 +81,12 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
   if (island.nodes.size() == 1) {
     region = facts.places.Subject(*writer.site);
   } else if (one_module && !modules.empty() && !modules[0].empty()) {
-    absl::StrAppend(&region, " of ", modules[0]);
+    absl::StrAppend(&region, " of ", facts.places.Label(*writer.site));
   }
   std::string ending = ", and keep the result in float32";
   if (island.shore != nullptr && !island.open) {
-    const trace::Site& shore = *island.shore->site;
     ending = absl::StrCat("; the values fit ", NameOf(value.dtype()), " again after ",
-                          one_module ? OperatorName(shore) : facts.places.Label(shore));
+                          name_of(*island.shore->site));
   }
   report::Fix& fix =
       AddFix(finding, "fp32-island", absl::StrCat("run ", region, " in float32", ending));

@@ -54,8 +54,11 @@ void Places::Locate(const trace::Site& site, report::Finding& finding) const {
 }
 
 std::string Places::Label(const trace::Site& site) const {
-  const std::string& path = trace_.modules[site.module()].path();
-  return path.empty() ? OperatorName(site) : path;
+  const trace::Module& module = trace_.modules[site.module()];
+  const std::string& path = module.path();
+  if (path.empty()) return OperatorName(site);
+  // In running text, a child of a Sequential would pass for a number.
+  return absl::ascii_isdigit(path[0]) ? absl::StrCat(module.root_type(), ".", path) : path;
 }
 
 std::string Places::Subject(const trace::Site& site) const {
