@@ -45,7 +45,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
       "The command follows --:\n"
       "  floatscope run -- python train.py --lr 3e-4\n"
       "  floatscope run -o trace --every 20 -- torchrun --nproc-per-node 2 train.py\n\n"
-      "The command keeps its standard streams, and the diagnosis goes to standard error.\n"
+      "The command keeps its streams, and the diagnosis goes to standard error.\n"
       "The exit status is the command's own; 125 if floatscope fails before it starts,\n"
       "126 if it cannot be run, 127 if it is not found.");
   return run;
@@ -69,9 +69,6 @@ int Main(std::vector<std::string> words) {
   app.set_version_flag("--version", "floatscope " FLOATSCOPE_VERSION);
   app.require_subcommand(0, 1);
   app.get_formatter()->column_width(31);
-  app.footer(
-      "Start with:\n  floatscope run -- python train.py\n\n"
-      "`floatscope SUBCOMMAND --help` lists a subcommand's options.");
   RunOptions run_options;
   ReadOptions read_options;
   std::string kind;
@@ -89,6 +86,10 @@ int Main(std::vector<std::string> words) {
   doctor->add_option("--python", python, "The interpreter to test with (default: the one on PATH)")
       ->option_text("EXE");
   for (CLI::App* each : {&app, run, report, layers, explain, doctor}) AddColor(*each, color_name);
+  // Set last, since subcommands would inherit it.
+  app.footer(
+      "Start with:\n  floatscope run -- python train.py\n\n"
+      "`floatscope SUBCOMMAND --help` lists a subcommand's options.");
 
   // What follows `--` is kept from the parser, which would give a meaning to `[a,b]` or `++`.
   const auto dashes = std::find(std::find(words.begin(), words.end(), "run"), words.end(), "--");
