@@ -11,7 +11,7 @@
 BUILD ?= build
 VENV ?= .venv
 FLOATSCOPE = $(BUILD)/bin/floatscope
-TOOLS = $(abspath $(VENV))/bin
+TOOLS = $(VENV)/bin
 
 # The demo makes do with a torch that is there already; torch's wheel is several gigabytes.
 has_torch = $(shell python3 -c 'import torch' 2>/dev/null && command -v python3)
