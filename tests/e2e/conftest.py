@@ -41,9 +41,9 @@ def executable(pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def cache(executable):
-    """Shared by all tests, so that each torch's adapter is built once."""
-    return executable.parents[1] / "test-cache"
+def cache(tmp_path_factory):
+    """Shared by all tests and workers, so that each torch's adapter is built once."""
+    return tmp_path_factory.getbasetemp().parent / "floatscope-cache"
 
 
 @pytest.fixture
