@@ -46,7 +46,7 @@ def test_the_adapter_is_built_once(floatscope, python):
     assert first.stderr.count(f"{BUILDING} {re.match(r'[0-9.]+', version)[0]}") == 1
     assert first.report["ranks"] == 2
     assert first.only_alarm()["module"] == "square"
-    (adapter,) = floatscope.cache.glob("*.so")
+    (adapter,) = floatscope.cache.glob("*adapter*.so")
     assert_allowed(floatscope, adapter, "adapter")
 
     second = floatscope.trace(python, program, env={"FLOATSCOPE_CXX": "/no/such/compiler"})
