@@ -24,7 +24,9 @@ absl::flat_hash_set<uint32_t> StepsOfCollapse(const ProcessTrace& trace) {
 
 bool WasOnlyCopied(const Link& link) {
   for (const Link* step = &link; step->parent != nullptr; step = step->parent) {
-    if (step->written && !step->node->NameHas({"copy", "clone", "cat", "broadcast"})) return false;
+    if (step->written && !step->node->Is({"copy", "to_copy", "clone", "cat", "broadcast"})) {
+      return false;
+    }
   }
   return true;
 }
