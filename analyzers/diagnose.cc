@@ -10,11 +10,6 @@
 namespace floatscope {
 namespace {
 
-template <typename Strings>
-void AddOnce(Strings& list, const std::string& item) {
-  if (std::find(list.begin(), list.end(), item) == list.end()) *list.Add() = item;
-}
-
 void AddCoverage(const ProcessTrace& trace, report::Report& report) {
   report::Coverage& coverage = *report.mutable_coverage();
   uint32_t finished = 0;

@@ -33,8 +33,7 @@ std::string Operand(const std::string& name, const trace::Value& input) {
 
 std::string Operands(const Facts& facts, const Node& node, const trace::Value& output) {
   std::vector<const trace::Value*> inputs = node.InputsOf(output);
-  const bool finite =
-      std::all_of(inputs.begin(), inputs.end(), [](auto* v) { return IsFinite(*v); });
+  const bool finite = AllFinite(inputs);
   inputs.resize(std::min(inputs.size(), kMaxOperands));
   std::vector<std::string> parts;
   for (const trace::Value* input : inputs) {
@@ -63,6 +62,16 @@ std::string Abridged(const std::vector<std::string>& places, size_t first_nan) {
 }
 
 }  // namespace
+
+report::Finding NewFinding(const Facts& facts, const trace::Site& site, const char* severity,
+                           uint32_t step) {
+  report::Finding finding;
+  finding.set_severity(severity);
+  finding.set_confidence("observed");
+  finding.set_step(step);
+  facts.places.Locate(site, finding);
+  return finding;
+}
 
 void AddEvidence(report::Finding& finding, const std::string& label, const std::string& text) {
   if (text.empty()) return;

@@ -1,10 +1,14 @@
-// The lines under a finding's headline.
+// The parts of a finding: its place, and the lines under its headline.
 #pragma once
 
 #include "absl/container/flat_hash_set.h"
 #include "analyzers/harms.h"
 
 namespace floatscope {
+
+// An observed finding that has its step and place, and no kind yet.
+report::Finding NewFinding(const Facts& facts, const trace::Site& site, const char* severity,
+                           uint32_t step);
 
 void AddEvidence(report::Finding& finding, const std::string& label, const std::string& text);
 report::Fix& AddFix(report::Finding& finding, const std::string& kind, const std::string& message);

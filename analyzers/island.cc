@@ -58,9 +58,6 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
   const Island island = Explore(facts, writer, value);
   std::vector<std::string> places;
   std::vector<std::string> modules;
-  const auto add = [](std::vector<std::string>& list, const std::string& item) {
-    if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
-  };
   const bool one_module = std::all_of(island.nodes.begin(), island.nodes.end(), [&](auto* node) {
     return node->site->module() == writer.site->module();
   });
@@ -71,8 +68,10 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
                                                                  : facts.places.Label(site);
   };
   for (const Node* node : island.nodes) {
-    add(places, name_of(*node->site));
-    if (node->site->module() != 0) add(modules, facts.trace.modules[node->site->module()].path());
+    AddOnce(places, name_of(*node->site));
+    if (node->site->module() != 0) {
+      AddOnce(modules, facts.trace.modules[node->site->module()].path());
+    }
   }
 
   std::string region = places.size() > 5

@@ -7,18 +7,9 @@
 namespace floatscope {
 namespace {
 
-report::Finding Begin(const Facts& facts, const Node& node, const char* severity, uint32_t step) {
-  report::Finding finding;
-  finding.set_severity(severity);
-  finding.set_confidence("observed");
-  finding.set_step(step);
-  facts.places.Locate(*node.site, finding);
-  return finding;
-}
-
 report::Finding Describe(const Facts& facts, const Link& origin, const char* severity,
                          uint32_t step) {
-  report::Finding finding = Begin(facts, *origin.node, severity, step);
+  report::Finding finding = NewFinding(facts, *origin.node->site, severity, step);
   finding.set_dtype(NameOf(origin.value->dtype()));
   switch (origin.cause) {
     case Cause::kOverflow:
@@ -105,7 +96,7 @@ std::vector<report::Finding> FindRootCauses(const Facts& facts) {
     AddDamage(facts, sites, finding);
   }
   if (const Node* node = FatalException(facts)) {
-    report::Finding finding = Begin(facts, *node, "error", node->step);
+    report::Finding finding = NewFinding(facts, *node->site, "error", node->step);
     if (DescribeRefusedConstant(facts, *node, finding)) findings.push_back(std::move(finding));
   }
   if (findings.empty()) AddHarmlessOverflows(facts, findings);

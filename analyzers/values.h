@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <string>
+#include <vector>
 
 #include "kernels/formats.h"
 #include "proto/trace.pb.h"
@@ -26,6 +27,10 @@ inline uint64_t Infinities(const trace::Value& value) {
 }
 inline bool HasNan(const trace::Value& value) { return value.stats().nan() != 0; }
 inline bool IsFinite(const trace::Value& value) { return !HasNan(value) && Infinities(value) == 0; }
+
+inline bool AllFinite(const std::vector<const trace::Value*>& values) {
+  return std::all_of(values.begin(), values.end(), [](auto* value) { return IsFinite(*value); });
+}
 
 // Of the finite elements.
 inline double MaxAbs(const trace::Value& value) {

@@ -23,9 +23,8 @@ std::string Grouped(uint64_t count) {
   return digits;
 }
 
-std::string Counted(uint64_t count, const std::string& noun, const std::string& plural) {
-  if (count == 1) return absl::StrCat("1 ", noun);
-  return absl::StrCat(Grouped(count), " ", plural.empty() ? noun + "s" : plural);
+std::string Counted(uint64_t count, const std::string& noun) {
+  return absl::StrCat(Grouped(count), " ", noun, count == 1 ? "" : "s");
 }
 
 std::string Listed(const std::vector<std::string>& items, size_t most) {

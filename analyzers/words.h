@@ -1,6 +1,7 @@
 // How findings spell numbers, counts and lists.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -13,10 +14,21 @@ std::string Number(double value);
 // "41,230".
 std::string Grouped(uint64_t count);
 
-// "1 step", "41,230 tensors". `plural` is needed where an "s" will not do.
-std::string Counted(uint64_t count, const std::string& noun, const std::string& plural = "");
+// "1 step", "41,230 tensors".
+std::string Counted(uint64_t count, const std::string& noun);
 
 // "a", "a and b", "a, b and c"; past `most` items, "a, b and 7 more".
 std::string Listed(const std::vector<std::string>& items, size_t most = 4);
+
+// Appends `item` unless the list has it. The list is a vector or a repeated field.
+template <typename Strings>
+void AddOnce(Strings& list, const std::string& item) {
+  if (std::find(list.begin(), list.end(), item) != list.end()) return;
+  if constexpr (requires { list.Add(); }) {
+    *list.Add() = item;
+  } else {
+    list.push_back(item);
+  }
+}
 
 }  // namespace floatscope

@@ -29,9 +29,7 @@ What to do
 void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Finding& finding) {
   const Node& node = *origin.node;
   const std::string subject = facts.places.Subject(*node.site);
-  const std::vector<const trace::Value*> inputs = node.InputsOf(*origin.value);
-  const bool masked =
-      std::any_of(inputs.begin(), inputs.end(), [](auto* v) { return !IsFinite(*v); });
+  const bool masked = !AllFinite(node.InputsOf(*origin.value));
   const trace::Value* denominator = DenominatorOf(node, *origin.value);
 
   std::string what = "got an argument outside its domain";

@@ -113,14 +113,10 @@ std::vector<std::set<uint32_t>> Chains(const Facts& facts,
 report::Finding Describe(const Facts& facts, const Series& series,
                          const std::set<uint32_t>& chain) {
   const trace::Site& site = facts.trace.sites[series.site];
-  report::Finding finding;
+  report::Finding finding = NewFinding(facts, site, "warning", series.overall.step);
   finding.set_kind(std::string(kLowHeadroom.name));
-  finding.set_severity("warning");
-  finding.set_confidence("observed");
-  finding.set_step(series.overall.step);
   finding.set_dtype(NameOf(series.dtype));
   finding.set_headroom_bits(series.headroom_bits());
-  facts.places.Locate(site, finding);
   finding.set_message(absl::StrFormat("output of %s came within %.1f bits of the %s limit",
                                       facts.places.Subject(site), series.headroom_bits(),
                                       finding.dtype()));
@@ -131,10 +127,7 @@ report::Finding Describe(const Facts& facts, const Series& series,
   std::vector<std::string> others;
   for (const uint32_t other : chain) {
     const std::string label = facts.places.Label(facts.trace.sites[other]);
-    if (label != facts.places.Label(site) &&
-        std::find(others.begin(), others.end(), label) == others.end()) {
-      others.push_back(label);
-    }
+    if (label != facts.places.Label(site)) AddOnce(others, label);
   }
   AddEvidence(finding, "also", Listed(others));
   if (!IsWide(series.dtype)) {
