@@ -27,6 +27,7 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
 
 # The build tree has the shape of the install tree, so tests use the real lookup.
 set(FLOATSCOPE_PRIVATE_DIR lib/floatscope)

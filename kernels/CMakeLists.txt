@@ -1,4 +1,5 @@
-add_library(floatscope_kernels STATIC layout.cc cpu/scan.cc cpu/targets.cc)
+add_library(floatscope_kernels STATIC layout.cc cpu/scan.cc cpu/targets.cc cuda/launches.cc)
+add_subdirectory(cuda)
 
 # Each instruction set is its own object, so that only Highway's headers are needed: the probe may
 # not bring libhwy into the user's process. cpu/targets.cc chooses among them at run time.

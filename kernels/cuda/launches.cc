@@ -1,0 +1,104 @@
+#include "kernels/cuda/launches.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <iterator>
+
+namespace floatscope::cuda {
+namespace {
+
+// Up to here one block is quicker than several that must meet.
+constexpr uint64_t kLoadsPerThread = 4;
+
+uint64_t DivideUp(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
+
+bool HasRowsOfVectors(const Tensor& tensor, uint64_t element_bytes) {
+  const Layout& layout = tensor.layout;
+  uint64_t offsets = tensor.data | layout.axes[0].size * element_bytes;
+  for (int i = 1; i < layout.rank; ++i) offsets |= layout.axes[i].stride * element_bytes;
+  return layout.axes[0].stride == 1 && offsets % kVectorBytes == 0;
+}
+
+}  // namespace
+
+Launch::Launch(Destination destination, uint32_t multiprocessors)
+    : multiprocessors_(multiprocessors) {
+  batch_.destination = destination;
+  batch_.destination.jobs = 0;
+}
+
+bool Launch::Add(const Tensor& tensor) {
+  static_assert(Layout::kMaxAxes <= std::extent_v<decltype(LongBatch::axes)>);
+  const Layout& layout = tensor.layout;
+  const uint32_t rank = layout.dense() ? 0 : layout.rank;
+  if (tensors() == std::size(batch_.jobs) || axes_ + rank > std::size(batch_.axes)) return false;
+
+  const uint64_t element_bytes = FormatOf(tensor.dtype).bytes;
+  const uint64_t per_vector = kVectorBytes / element_bytes;
+  const uint64_t count = layout.count;
+  const bool in_vectors = rank != 0 && HasRowsOfVectors(tensor, element_bytes);
+  Axis* axes = batch_.axes + axes_;
+  for (uint32_t i = 0; i < rank; ++i) {
+    axes[i] = {static_cast<uint64_t>(layout.axes[i].size), layout.axes[i].stride * element_bytes};
+  }
+  if (in_vectors) axes[0] = {axes[0].size / per_vector, kVectorBytes};
+
+  const uint64_t loads = rank == 0 || in_vectors ? DivideUp(count, per_vector) : count;
+  const uint64_t resident = uint64_t{multiprocessors_} * kBlocksPerMultiprocessor;
+  const uint64_t own_blocks =
+      std::max(std::min(DivideUp(loads, kMaxBlockThreads * kLoadsPerThread), resident),
+               DivideUp(count, kMaxBlockThreads * kMaxElementsPerThread));
+  most_loads_ = std::max(most_loads_, loads);
+  batch_.jobs[tensors()] = {
+      .data = tensor.data,
+      .units = in_vectors ? loads : count,
+      .end_block = static_cast<uint32_t>((tensors() == 0 ? 0 : blocks()) + own_blocks),
+      .dtype = tensor.dtype,
+      .rank = static_cast<uint8_t>(rank),
+      .first_axis = static_cast<uint8_t>(axes_),
+      .in_vectors = in_vectors};
+  ++batch_.destination.jobs;
+  axes_ += rank;
+  return true;
+}
+
+bool Launch::is_short() const {
+  return tensors() <= std::size(short_batch_.jobs) && axes_ <= std::size(short_batch_.axes);
+}
+
+void* Launch::parameter() {
+  if (!is_short()) return &batch_;
+  short_batch_.destination = batch_.destination;
+  std::copy_n(batch_.jobs, tensors(), short_batch_.jobs);
+  std::copy_n(batch_.axes, axes_, short_batch_.axes);
+  return &short_batch_;
+}
+
+uint32_t Launch::threads() const {
+  return std::min<uint64_t>(DivideUp(most_loads_, kWarpThreads) * kWarpThreads, kMaxBlockThreads);
+}
+
+std::optional<Result> ReadResult(const Result& slot) {
+  std::array<uint64_t, sizeof(Result) / sizeof(uint64_t)> words;
+  const auto* from = reinterpret_cast<const volatile uint64_t*>(&slot);
+  for (uint64_t& word : words) word = *from++;
+  const auto result = std::bit_cast<Result>(words);
+  if (result.checksum != result.Checksum()) return std::nullopt;
+  return result;
+}
+
+RawStats StatsOf(const Result& result, uint64_t count) {
+  const uint64_t(&totals)[kTotals] = result.totals;
+  return {.count = count,
+          .zeros = count - totals[kNonzero] - totals[kNan] - totals[kPosInf] - totals[kNegInf],
+          .subnormals = totals[kNonzero] - totals[kNormal],
+          .nan = totals[kNan],
+          .pos_inf = totals[kPosInf],
+          .neg_inf = totals[kNegInf],
+          .max_positive = totals[kMaxPositive],
+          .max_negative = totals[kMaxNegative],
+          .min_nonzero = totals[kInverseMinNonzero] != 0 ? ~totals[kInverseMinNonzero] : 0};
+}
+
+}  // namespace floatscope::cuda

@@ -1,0 +1,54 @@
+// The host's side of the statistics kernel: from tensors to launches, and from results to
+// statistics. Nothing here calls CUDA.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "kernels/cuda/abi.h"
+#include "kernels/layout.h"
+#include "kernels/stats.h"
+
+namespace floatscope::cuda {
+
+// A tensor in device memory, with one element or more.
+struct Tensor {
+  // A misaligned load would end the program's whole context.
+  bool aligned() const { return data % FormatOf(dtype).bytes == 0; }
+
+  uint64_t data;
+  Layout layout;
+  DType dtype;
+};
+
+// The parameter and the grid of one launch.
+class Launch {
+ public:
+  // `destination` has the ticket of the first tensor that is added.
+  Launch(Destination destination, uint32_t multiprocessors);
+
+  // Returns false if this launch is full; an empty one has room for any tensor.
+  bool Add(const Tensor& tensor);
+
+  uint32_t tensors() const { return batch_.destination.jobs; }
+  // Whether it is for kShortKernel or kLongKernel.
+  bool is_short() const;
+  void* parameter();
+  uint32_t blocks() const { return batch_.jobs[tensors() - 1].end_block; }
+  uint32_t threads() const;
+
+ private:
+  LongBatch batch_;
+  ShortBatch short_batch_;
+  uint32_t multiprocessors_;
+  uint32_t axes_ = 0;
+  uint64_t most_loads_ = 0;
+};
+
+// The whole result that `slot` holds at this moment, if any. The device may be writing it.
+std::optional<Result> ReadResult(const Result& slot);
+
+// `count` is that of the tensor's Layout.
+RawStats StatsOf(const Result& result, uint64_t count);
+
+}  // namespace floatscope::cuda

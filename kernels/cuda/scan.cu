@@ -1,0 +1,270 @@
+// Statistics of a list of tensors in device memory, in one launch and one pass.
+//
+// Each block works on one tensor. The last to finish a tensor publishes its result to the host and
+// clears its accumulator, so nothing need be launched before or after.
+
+#include <utility>
+
+#include "kernels/cuda/tally.cuh"
+
+namespace floatscope::cuda {
+
+// Where the blocks of one tensor meet.
+struct Accumulator {
+  unsigned long long totals[kTotals];
+  uint32_t finished_blocks;
+  uint32_t runs;
+};
+
+// The driver zeroes these when it loads the module, so there is nothing to allocate. A ticket is
+// not given out again until its result has been read.
+__device__ Accumulator accumulators[2][kRingSlots];
+__device__ uint32_t graph_results;
+
+namespace {
+
+constexpr uint32_t kAllLanes = 0xffffffff;
+constexpr int kLoadsInFlight = 4;
+
+template <size_t kIndex>
+constexpr Limits kLimits = {kFormats[kIndex].max_code, kFormats[kIndex].min_normal_code(),
+                            kFormats[kIndex].encoding};
+template <size_t kIndex>
+constexpr int kBytesOf = kFormats[kIndex].bytes;
+using AllFormats = std::make_index_sequence<kFormats.size()>;
+
+template <size_t... kIndex>
+__device__ int LookUp(DType dtype, Limits& limits, std::index_sequence<kIndex...> /*formats*/) {
+  int bytes = 0;
+  ((static_cast<size_t>(dtype) == kIndex
+        ? (limits = {kLimits<kIndex>.max_code, kLimits<kIndex>.min_normal_code,
+                     kLimits<kIndex>.encoding},
+           bytes = kBytesOf<kIndex>)
+        : 0),
+   ...);
+  return bytes;
+}
+
+template <typename T>
+__device__ T Load(uint64_t address) {
+  return __ldg(reinterpret_cast<const T*>(address));
+}
+
+// Feeds a tally with the elements of one size.
+template <typename Element, bool kWidens>
+class Reader {
+ public:
+  __device__ explicit Reader(const Limits& limits) : tally_(limits), encoding_(limits.encoding) {}
+
+  __device__ void AddElement(uint64_t address) {
+    Word words[] = {Load<Element>(address)};
+    if constexpr (kWidens) words[0] = Widen(words[0], encoding_) & 0xffff;
+    tally_.Add(words);
+  }
+
+  __device__ void AddVector(uint4 vector) {
+    if constexpr (sizeof(Element) == 8) {
+      Word words[] = {Word{vector.y} << 32 | vector.x, Word{vector.w} << 32 | vector.z};
+      tally_.Add(words);
+    } else if constexpr (kWidens) {
+      Word words[] = {vector.x, vector.x >> 8, vector.y, vector.y >> 8,
+                      vector.z, vector.z >> 8, vector.w, vector.w >> 8};
+#pragma unroll
+      for (Word& word : words) word = Widen(word, encoding_);
+      tally_.Add(words);
+    } else {
+      Word words[] = {vector.x, vector.y, vector.z, vector.w};
+      tally_.Add(words);
+    }
+  }
+
+  __device__ void Finish(uint64_t (&totals)[kTotals]) const { tally_.Finish(totals); }
+
+ private:
+  using Word = std::conditional_t<sizeof(Element) == 8, uint64_t, uint32_t>;
+
+  Tally<Word, kWidens ? 16 : 8 * sizeof(Element)> tally_;
+  const Encoding encoding_;
+};
+
+// A thread's place among those that share a tensor.
+struct Share {
+  uint64_t first;
+  uint64_t step;
+};
+
+__device__ uint64_t OffsetOf(uint64_t unit, const Axis* axes, int rank) {
+  uint64_t offset = 0;
+#pragma unroll 1
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    const uint64_t outer = unit / axes[axis].size;
+    offset += (unit - outer * axes[axis].size) * axes[axis].stride;
+    unit = outer;
+  }
+  return offset + unit * axes[rank - 1].stride;
+}
+
+template <typename AnyReader>
+__device__ void ReadStrided(const Job& job, const Axis* axes, Share share, AnyReader& reader) {
+#pragma unroll 1
+  for (uint64_t unit = share.first; unit < job.units; unit += share.step) {
+    const uint64_t address = job.data + OffsetOf(unit, axes, job.rank);
+    job.in_vectors != 0 ? reader.AddVector(Load<uint4>(address)) : reader.AddElement(address);
+  }
+}
+
+template <typename Element, bool kWidens>
+__device__ void ReadDense(const Job& job, Share share, Reader<Element, kWidens>& reader) {
+  const uint64_t end = job.data + job.units * sizeof(Element);
+  const uint64_t body = min((job.data + kVectorBytes - 1) / kVectorBytes * kVectorBytes, end);
+  const uint64_t tail = max(end / kVectorBytes * kVectorBytes, body);
+  const uint64_t step = share.step * kVectorBytes;
+  uint64_t address = body + share.first * kVectorBytes;
+#pragma unroll 1
+  for (; address + (kLoadsInFlight - 1) * step < tail; address += kLoadsInFlight * step) {
+    uint4 vectors[kLoadsInFlight];
+#pragma unroll
+    for (int i = 0; i < kLoadsInFlight; ++i) vectors[i] = Load<uint4>(address + i * step);
+#pragma unroll
+    for (const uint4& vector : vectors) reader.AddVector(vector);
+  }
+#pragma unroll 1
+  for (; address < tail; address += step) reader.AddVector(Load<uint4>(address));
+
+  // The elements before and after the whole vectors are fewer than the threads of one warp.
+  address = job.data + share.first * sizeof(Element);
+  if (address >= body) address += tail - body;
+  if (address < end) reader.AddElement(address);
+}
+
+template <typename Element, bool kWidens = false>
+__device__ void Read(const Job& job, const Axis* axes, const Limits& limits, Share share,
+                     uint64_t (&totals)[kTotals]) {
+  Reader<Element, kWidens> reader(limits);
+  job.rank == 0 ? ReadDense(job, share, reader) : ReadStrided(job, axes, share, reader);
+  reader.Finish(totals);
+}
+
+template <bool kSum>
+__device__ uint32_t AcrossWarp(uint32_t value) {
+#if __CUDA_ARCH__ >= 800
+  return kSum ? __reduce_add_sync(kAllLanes, value) : __reduce_max_sync(kAllLanes, value);
+#else
+#pragma unroll
+  for (uint32_t distance = 1; distance < kWarpThreads; distance *= 2) {
+    const uint32_t other = __shfl_xor_sync(kAllLanes, value, distance);
+    value = kSum ? value + other : max(value, other);
+  }
+  return value;
+#endif
+}
+
+// A block's sums fit 32 bits.
+__device__ void ReduceWarp(uint64_t (&totals)[kTotals]) {
+#pragma unroll
+  for (int i = 0; i < kMaxPositive; ++i) totals[i] = AcrossWarp<true>(totals[i]);
+#pragma unroll
+  for (int i = kMaxPositive; i < kTotals; ++i) {
+    const uint64_t high = AcrossWarp<false>(totals[i] >> 32);
+    totals[i] = high << 32 | AcrossWarp<false>(totals[i] >> 32 == high ? totals[i] : 0);
+  }
+}
+
+// Leaves the block's totals in its first warp.
+__device__ void ReduceBlock(uint64_t (&totals)[kTotals]) {
+  __shared__ uint64_t of_warp[kTotals][kMaxBlockThreads / kWarpThreads];
+  ReduceWarp(totals);
+  if (blockDim.x == kWarpThreads) return;
+  if (threadIdx.x % kWarpThreads == 0) {
+#pragma unroll
+    for (int i = 0; i < kTotals; ++i) of_warp[i][threadIdx.x / kWarpThreads] = totals[i];
+  }
+  __syncthreads();
+  if (threadIdx.x >= kWarpThreads) return;
+#pragma unroll
+  for (int i = 0; i < kTotals; ++i) {
+    totals[i] = threadIdx.x < blockDim.x / kWarpThreads ? of_warp[i][threadIdx.x] : 0;
+  }
+  ReduceWarp(totals);
+}
+
+// Returns true, with the whole tensor's totals, in the last of its blocks.
+__device__ bool JoinBlocks(Accumulator& shared, uint32_t blocks, uint64_t (&totals)[kTotals]) {
+#pragma unroll
+  for (int i = 0; i < kTotals; ++i) {
+    if (totals[i] == 0) continue;
+    i < kMaxPositive ? atomicAdd(&shared.totals[i], totals[i])
+                     : atomicMax(&shared.totals[i], totals[i]);
+  }
+  __threadfence();
+  if (atomicInc(&shared.finished_blocks, blocks - 1) != blocks - 1) return false;
+  __threadfence();
+#pragma unroll
+  for (int i = 0; i < kTotals; ++i) totals[i] = atomicExch(&shared.totals[i], 0);
+  return true;
+}
+
+__device__ void Publish(const Destination& destination, Accumulator& own, Result& result) {
+  if (destination.in_graph != 0) {
+    result.position = atomicAdd(&graph_results, 1);
+    result.count = own.runs++;
+  } else {
+    result.position = result.ticket;
+    result.count = __ldcg(&graph_results);
+  }
+  result.checksum = result.Checksum();
+  reinterpret_cast<Result*>(destination.ring)[result.position % kRingSlots] = result;
+}
+
+template <typename AnyBatch>
+__device__ __forceinline__ void Scan(const AnyBatch& batch) {
+  const Destination& destination = batch.destination;
+  uint32_t index = 0;
+  for (uint32_t last = destination.jobs - 1; index < last;) {
+    const uint32_t middle = (index + last) / 2;
+    blockIdx.x < batch.jobs[middle].end_block ? last = middle : index = middle + 1;
+  }
+  const Job& job = batch.jobs[index];
+  const Axis* axes = batch.axes + job.first_axis;
+  const uint32_t first_block = index == 0 ? 0 : batch.jobs[index - 1].end_block;
+  const uint32_t blocks = job.end_block - first_block;
+  const Share share = {uint64_t{blockIdx.x - first_block} * blockDim.x + threadIdx.x,
+                       uint64_t{blocks} * blockDim.x};
+
+  Result result;
+  Limits limits{};
+  switch (LookUp(job.dtype, limits, AllFormats())) {
+    case 1:
+      limits.encoding == Encoding::kIeee || limits.encoding == Encoding::kNoInfinity
+          ? Read<unsigned char>(job, axes, limits, share, result.totals)
+          : Read<unsigned char, true>(job, axes, limits, share, result.totals);
+      break;
+    case 2:
+      Read<unsigned short>(job, axes, limits, share, result.totals);
+      break;
+    case 4:
+      Read<unsigned int>(job, axes, limits, share, result.totals);
+      break;
+    default:
+      Read<unsigned long long>(job, axes, limits, share, result.totals);
+  }
+  ReduceBlock(result.totals);
+  if (threadIdx.x != 0) return;
+  result.ticket = destination.first_ticket + index;
+  Accumulator& own = accumulators[destination.in_graph][result.ticket % kRingSlots];
+  if (blocks == 1 || JoinBlocks(own, blocks, result.totals)) Publish(destination, own, result);
+}
+
+}  // namespace
+
+extern "C" __global__ __launch_bounds__(kMaxBlockThreads, kBlocksPerMultiprocessor)  //
+    void floatscope_scan(const __grid_constant__ ShortBatch batch) {
+  Scan(batch);
+}
+
+extern "C" __global__ __launch_bounds__(kMaxBlockThreads, kBlocksPerMultiprocessor)  //
+    void floatscope_scan_list(const __grid_constant__ LongBatch batch) {
+  Scan(batch);
+}
+
+}  // namespace floatscope::cuda
