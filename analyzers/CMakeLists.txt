@@ -5,6 +5,7 @@ add_library(floatscope_analyzers STATIC
   harms.cc
   island.cc
   kinds/bad_input.cc
+  kinds/foreign_kernel.cc
   kinds/invalid_operation.cc
   kinds/low_headroom.cc
   kinds/overflow.cc

@@ -29,6 +29,7 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
   if (!trace.process.instruction_set().empty()) {
     AddOnce(*coverage.mutable_instruction_sets(), trace.process.instruction_set());
   }
+  for (const trace::Gpu& gpu : trace.gpus) AddOnce(*coverage.mutable_gpus(), gpu.name());
   for (const trace::BlindSpot& spot : trace.blind_spots) {
     AddOnce(*coverage.mutable_blind_spots(), spot.reason());
   }
@@ -41,7 +42,8 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
 // How far a finding may be just the echo of one elsewhere.
 int Indirectness(const report::Finding& finding) {
   if (finding.kind() == kUnseenOrigin.name) return 2;
-  return finding.op().starts_with("c10d::") ? 1 : 0;
+  const bool is_nccl = finding.kernels_size() != 0 && finding.kernels(0).starts_with("nccl");
+  return finding.op().starts_with("c10d::") || is_nccl ? 1 : 0;
 }
 
 // Puts the root cause first, and leaves one finding of those that several ranks share.
@@ -85,6 +87,7 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
   });
   if (!read.ok()) return read;
 
+  for (const std::string& spot : run->blind_spots) AddOnce(*coverage.mutable_blind_spots(), spot);
   for (const std::string& loss : run->losses) AddOnce(*coverage.mutable_blind_spots(), loss);
   report.set_schema_version(kReportSchemaVersion);
   report.set_ranks(ranks.size());

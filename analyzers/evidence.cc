@@ -104,11 +104,26 @@ std::string NonFiniteCounts(const trace::Value& value) {
   return absl::StrJoin(parts, ", ");
 }
 
+google::protobuf::RepeatedPtrField<std::string> KernelsOf(const Facts& facts, const Node& node) {
+  google::protobuf::RepeatedPtrField<std::string> names;
+  for (const trace::Launch& launch : node.op->launches()) {
+    AddOnce(names, facts.trace.kernels[launch.kernel()].name());
+  }
+  return names;
+}
+
+void AddKernels(report::Finding& finding) {
+  std::vector<std::string> names;
+  for (const std::string& name : finding.kernels()) AddOnce(names, ShortKernelName(name));
+  AddEvidence(finding, names.size() > 1 ? "kernels" : "kernel", Listed(names, 3));
+}
+
 void AddOperator(const Facts& facts, const Link& origin, report::Finding& finding) {
   const trace::Site& site = *origin.node->site;
   AddEvidence(finding, "op",
               absl::StrCat(site.op(), site.node().empty() ? "" : " in " + site.node(), ", ",
                            TypeAndShape(*origin.value), ": ", NonFiniteCounts(*origin.value)));
+  AddKernels(finding);
   AddEvidence(finding, "inputs", Operands(facts, *origin.node, *origin.value));
   const std::vector<report::Location> forward = facts.places.StackFrom(site.forward_stack());
   if (!forward.empty() && Spelled(forward[0]) != Spelled(finding.source())) {

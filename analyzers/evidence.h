@@ -18,7 +18,14 @@ std::string TypeAndShape(const trace::Value& value);
 // "12 values are +inf, 1 is NaN".
 std::string NonFiniteCounts(const trace::Value& value);
 
-// The operator and what it wrote, then its operands; in backward, the forward line too.
+// The full names of those that the operator launched.
+google::protobuf::RepeatedPtrField<std::string> KernelsOf(const Facts& facts, const Node& node);
+
+// The finding's kernels, in short.
+void AddKernels(report::Finding& finding);
+
+// The operator, what it wrote and its kernels, then its operands; in backward, the forward line
+// too.
 void AddOperator(const Facts& facts, const Link& origin, report::Finding& finding);
 
 // The series' largest magnitudes in the steps around `step`.

@@ -91,4 +91,19 @@ std::span<const Node* const> Graph::ReadersOf(uint64_t value) const {
   return found->second;
 }
 
+std::vector<const Node*> Graph::LaunchesBefore(const Node& reader,
+                                               const trace::Value& value) const {
+  std::vector<const Node*> launches;
+  for (const Node* node = &reader;
+       node != nodes_.data() && launches.size() < value.foreign_launches();) {
+    if ((--node)->step + 1 < reader.step) break;
+    if (node->IsForeignLaunch()) launches.push_back(node);
+  }
+  // The latest; but only an optimizer has any business writing a parameter.
+  std::stable_partition(launches.begin(), launches.end(), [&](const Node* launch) {
+    return (launch->site->phase() == trace::OPTIMIZER) == (value.state() != 0);
+  });
+  return launches;
+}
+
 }  // namespace floatscope

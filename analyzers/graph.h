@@ -20,6 +20,8 @@ struct Node {
   bool Is(std::initializer_list<std::string_view> names) const;
   bool NameHas(std::initializer_list<std::string_view> parts) const;
   bool IsCollective() const { return site->op().starts_with("c10d::"); }
+  // A kernel that was launched outside torch's operators.
+  bool IsForeignLaunch() const { return site->op() == "cuda::launch"; }
   // It treats the tensors of its lists one by one.
   bool IsPerElement() const;
 
@@ -45,6 +47,9 @@ class Graph {
   const Node* WriterOf(uint64_t value) const;
   // With those that read a part of it, or a whole that it is part of.
   std::span<const Node* const> ReadersOf(uint64_t value) const;
+
+  // The foreign launches that may have written what `reader` found in `value`, the likeliest first.
+  std::vector<const Node*> LaunchesBefore(const Node& reader, const trace::Value& value) const;
 
  private:
   std::vector<Node> nodes_;

@@ -11,6 +11,9 @@ report::Finding Describe(const Facts& facts, const Link& origin, const char* sev
                          uint32_t step) {
   report::Finding finding = NewFinding(facts, *origin.node->site, severity, step);
   finding.set_dtype(NameOf(origin.value->dtype()));
+  if (origin.written || origin.reader != nullptr) {
+    *finding.mutable_kernels() = KernelsOf(facts, *origin.node);
+  }
   switch (origin.cause) {
     case Cause::kOverflow:
       DescribeOverflow(facts, origin, finding);
@@ -21,6 +24,9 @@ report::Finding Describe(const Facts& facts, const Link& origin, const char* sev
       break;
     case Cause::kExternal:
       DescribeBadInput(facts, origin, finding);
+      break;
+    case Cause::kForeign:
+      DescribeForeignKernel(facts, origin, finding);
       break;
     case Cause::kOtherRank:
     case Cause::kUnseen:

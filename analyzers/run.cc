@@ -23,7 +23,12 @@ absl::Status Read(const fs::path& file, ProcessTrace& trace, std::vector<std::st
   } else if (trace.end->dropped_records() != 0) {
     losses.push_back(absl::StrCat("process ", trace.process.pid(), " dropped ",
                                   Counted(trace.end->dropped_records(), "record"),
-                                  " because the recorder fell behind"));
+                                  " because its buffers were full"));
+  }
+  if (trace.end && trace.end->lost_gpu_records() != 0) {
+    losses.push_back(absl::StrCat("process ", trace.process.pid(), " lost ",
+                                  Counted(trace.end->lost_gpu_records(), "record"),
+                                  " whose statistics did not come back from the GPU in time"));
   }
   for (const trace::BlindSpot& spot : trace.blind_spots) {
     if (spot.fatal()) losses.push_back(spot.reason());
@@ -49,6 +54,12 @@ void ProcessTrace::Add(trace::Packet& packet) {
       break;
     case trace::Packet::kSite:
       sites.Add(packet.site());
+      break;
+    case trace::Packet::kKernel:
+      kernels.Add(packet.kernel());
+      break;
+    case trace::Packet::kGpu:
+      gpus.push_back(packet.gpu());
       break;
     case trace::Packet::kSegment:
       segments.push_back(std::move(*packet.mutable_segment()));
@@ -99,6 +110,9 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
     run.command = *command;
     ProcessTrace own;
     if (absl::Status read = Read(file, own, run.losses); !read.ok()) return read;
+    for (const trace::BlindSpot& spot : own.blind_spots) {
+      if (!spot.fatal()) run.blind_spots.push_back(spot.reason());
+    }
     const trace::End end = own.end.value_or(trace::End());
     run.failed |= end.exit_status() != 0 || end.signal() != 0;
     expected_processes += end.processes();

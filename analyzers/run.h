@@ -38,6 +38,8 @@ struct ProcessTrace {
   Table<trace::Module> modules;
   Table<trace::State> states;
   Table<trace::Site> sites;
+  Table<trace::Kernel> kernels;
+  std::vector<trace::Gpu> gpus;
   std::vector<trace::Segment> segments;
   std::vector<trace::Window> windows;
   std::map<uint32_t, trace::Step> steps;
@@ -52,8 +54,9 @@ struct Run {
   absl::Status ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit);
 
   trace::Command command;
-  bool failed = false;              // The command ended with an error status or a signal.
-  std::vector<std::string> losses;  // Why the trace is not the whole run.
+  bool failed = false;                   // The command ended with an error status or a signal.
+  std::vector<std::string> losses;       // Why the trace is not the whole run.
+  std::vector<std::string> blind_spots;  // Those that are no loss, and no one process's.
   std::vector<std::filesystem::path> process_files;
 };
 

@@ -121,8 +121,41 @@ void Trails::AddRead(const Node& reader, const trace::Value& value) {
     link.cause = Cause::kExternal;
   }
   // A lone infinity of unknown origin passes for a mask, but a loss is never one.
-  if (!masks_.IsSuspect(value) && !reader.op->seeds_backward()) link.cause = Cause::kConstant;
+  if (!masks_.IsSuspect(value) && !reader.op->seeds_backward()) {
+    link.cause = Cause::kConstant;
+  } else if (link.parent == nullptr && began_here) {
+    BlameLaunch(link);
+  }
   Add(link);
+}
+
+void Trails::BlameLaunch(Link& link) const {
+  const std::vector<const Node*> launches = graph_.LaunchesBefore(*link.node, *link.value);
+  if (launches.empty()) return;
+  const Node& launch = *launches[0];
+  // A step that was not scanned is the likelier writer of anything that lasts.
+  const bool lasts = link.value->state() != 0 || link.node->site->phase() == trace::OPTIMIZER;
+  if (link.value->provenance() == trace::Value::UNSEEN && lasts) return;
+  link.reader = std::exchange(link.node, &launch);
+  link.cause = launch.op->unscanned_input() ? Cause::kUnseen : Cause::kForeign;
+
+  // Its inputs are unknown. But if a bad value had just been made, and no operator had taken it,
+  // then that was meant for this kernel, which has only passed it on.
+  for (auto earlier = links_.rbegin(); earlier != links_.rend(); ++earlier) {
+    if (earlier->node->step < launch.step) break;
+    if (earlier->node > &launch || earlier->cause == Cause::kConstant ||
+        !masks_.IsSuspect(*earlier->value)) {
+      continue;
+    }
+    const auto readers = graph_.ReadersOf(earlier->value->id());
+    if (earlier->node == &launch ||
+        std::none_of(readers.begin(), readers.end(), [&](const Node* reader) {
+          return reader < &launch && reader->op->outputs_size() != 0;
+        })) {
+      link.parent = &*earlier;
+      return;
+    }
+  }
 }
 
 void Trails::AddWritten(const Node& writer, const trace::Value& value) {

@@ -12,6 +12,7 @@ enum class Cause {
   kInvalid,    // An argument at a pole or outside the domain.
   kConstant,   // The program asked for an infinity. Never a fault by itself.
   kExternal,   // No operator wrote it.
+  kForeign,    // A kernel from outside torch's operators ran, and then it was there.
   kOtherRank,  // A collective brought it.
   kUnseen,     // Where it began was not scanned, or not kept.
 };
@@ -24,6 +25,8 @@ struct Link {
   const Link* parent = nullptr;
   const Link* origin = nullptr;  // Itself, if it has no parent.
   Cause cause = Cause::kUnseen;  // The origin's.
+  const Node* reader =
+      nullptr;  // If `node` is a foreign launch: the operator that found the value.
 };
 
 class Trails {
@@ -40,6 +43,7 @@ class Trails {
   const Link* Find(uint64_t id) const;
   bool MoreSuspect(const Link& a, const Link& b) const;
   void AddRead(const Node& reader, const trace::Value& value);
+  void BlameLaunch(Link& link) const;
   void AddWritten(const Node& writer, const trace::Value& value);
   void Add(Link link);
 

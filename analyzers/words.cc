@@ -2,10 +2,12 @@
 
 #include <cmath>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 
 namespace floatscope {
 
@@ -33,6 +35,29 @@ std::string Listed(const std::vector<std::string>& items, size_t most) {
   return absl::StrCat(
       absl::StrJoin(items.begin(), items.begin() + static_cast<ptrdiff_t>(leading), ", "), " and ",
       items.size() > most ? Grouped(items.size() - leading) + " more" : items.back());
+}
+
+std::string ShortKernelName(const std::string& name) {
+  constexpr size_t kMaxArgumentBytes = 60;
+  const std::string text =
+      absl::StrReplaceAll(absl::StripPrefix(name, "void "), {{"(anonymous namespace)::", ""}});
+  std::string kept;
+  int depth = 0;
+  for (size_t i = 0; i < text.size() && (depth > 0 || text[i] != '('); ++i) {
+    depth += text[i] == '<' ? 1 : (text[i] == '>' ? -1 : 0);
+    if (text.compare(i, 2, "::") != 0) {
+      kept += text[i];
+      continue;
+    }
+    while (!kept.empty() && (absl::ascii_isalnum(kept.back()) || kept.back() == '_'))
+      kept.pop_back();
+    ++i;
+  }
+  const size_t arguments = kept.find('<');
+  if (arguments == std::string::npos || kept.size() - arguments <= kMaxArgumentBytes) return kept;
+  size_t end = arguments + kMaxArgumentBytes;
+  while ((kept[end] & 0xc0) == 0x80) --end;  // Not within a UTF-8 character.
+  return kept.substr(0, end) + "...>";
 }
 
 }  // namespace floatscope

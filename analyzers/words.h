@@ -20,6 +20,10 @@ std::string Counted(uint64_t count, const std::string& noun);
 // "a", "a and b", "a, b and c"; past `most` items, "a, b and 7 more".
 std::string Listed(const std::vector<std::string>& items, size_t most = 4);
 
+// A demangled kernel's name without its return type, parameters and namespaces. Template arguments
+// stay, since they tell torch's generic kernels apart, but are cut to fit a line.
+std::string ShortKernelName(const std::string& name);
+
 // Appends `item` unless the list has it. The list is a vector or a repeated field.
 template <typename Strings>
 void AddOnce(Strings& list, const std::string& item) {

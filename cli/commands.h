@@ -14,6 +14,7 @@ struct RunOptions {
   std::string folder;
   bool force = false;
   bool eager = false;
+  bool no_cupti = false;
   bool stop_on_error = false;
   std::string every = "1";
   std::string steps = ":";

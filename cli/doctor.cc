@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/installation.h"
 #include "kernels/cpu/scan.h"
+#include "kernels/cuda/images.h"
 #include "tracer/recorder/adapter_cache.h"
 #include "tracer/recorder/subprocess.h"
 
@@ -25,13 +26,14 @@ using Outcome = absl::StatusOr<std::string>;
 constexpr const char* kVersions =
     "import platform, torch; print(f'torch {torch.__version__}, Python "
     "{platform.python_version()}')";
+constexpr const char* kNeedsGpu = "import torch; assert torch.cuda.is_available()";
 constexpr const char* kOverflowingProgram = R"(
-import torch
+import sys, torch
 class Square(torch.nn.Module):
     def forward(self, x):
         return x * x
 model = torch.nn.ModuleDict({"square": Square()})
-model["square"](torch.full((4,), 300.0, dtype=torch.float16))
+model["square"](torch.full((4,), 300.0, dtype=torch.float16, device=sys.argv[1]))
 )";
 
 Outcome CheckKernels() {
@@ -60,7 +62,8 @@ Outcome CheckTorch(const std::string& python) {
       absl::StrCat("`", python, "` cannot import torch (", last, ")", way_out));
 }
 
-Outcome CheckTracing(const Installation& installation, const std::string& python) {
+Outcome CheckTracing(const Installation& installation, const std::string& python,
+                     const char* device) {
   std::error_code ignored;
   std::string folder = fs::temp_directory_path(ignored) / "floatscope-doctor-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) {
@@ -71,19 +74,30 @@ Outcome CheckTracing(const Installation& installation, const std::string& python
   const absl::StatusOr<ProgramResult> ran = RunProgram(
       {"/bin/sh", "-c", R"(cd "$0" && exec "$@")", folder, installation.executable, "run", "-o",
        ".", "--", fs::absolute(FindProgram(python).value_or(python), ignored), "-c",
-       kOverflowingProgram});
+       kOverflowingProgram, device});
   const absl::StatusOr<report::Report> report = Diagnose(folder);
   fs::remove_all(folder, ignored);
   if (!ran.ok()) return ran.status();
   if (!report.ok()) return absl::InternalError(absl::StripAsciiWhitespace(ran->output));
   if (report->findings_size() == 1 && report->findings(0).kind() == "overflow" &&
       report->findings(0).module() == "square") {
-    return "a planted overflow was found, in the right module";
+    const auto& gpus = report->coverage().gpus();
+    return absl::StrCat("a planted overflow was found, in the right module",
+                        gpus.empty() ? "" : ", on " + gpus[0]);
   }
   const auto& reasons = report->coverage().blind_spots();
   return absl::InternalError(absl::StrCat(
       "a planted overflow was missed: ",
       reasons.empty() ? "this torch or Python may be too new" : absl::StrJoin(reasons, "; ")));
+}
+
+std::string GpuSupport() {
+  std::vector<std::string> chips;
+  for (const cuda::Image& image : cuda::Images()) {
+    if (!image.is_ptx) chips.push_back(absl::StrCat("sm_", image.architecture));
+  }
+  if (chips.empty()) return "this floatscope was built without nvcc, and could not scan one";
+  return absl::StrCat("kernels are built for ", Listed(chips, chips.size()), ", and as PTX");
 }
 
 template <typename T, typename Spell>
@@ -121,9 +135,14 @@ absl::Status DoctorCommand(const std::string& python, ColorChoice color) {
                              : FindProgram("python") ? "python"
                                                      : "python3";
   if (check("torch", CheckTorch(chosen)) && installed) {
-    check("tracing", CheckTracing(*installation, chosen));
+    check("tracing", CheckTracing(*installation, chosen, "cpu"));
+    const absl::StatusOr<ProgramResult> has_gpu = RunProgram({chosen, "-c", kNeedsGpu});
+    if (has_gpu.ok() && has_gpu->succeeded) {
+      check("gpu", CheckTracing(*installation, chosen, "cuda"));
+    } else {
+      show(palette.Yellow("note"), "gpu", "torch sees none; " + GpuSupport());
+    }
   }
-  show(palette.Yellow("note"), "gpu", "this version scans tensors in host memory only");
   if (failed.empty()) return written;
   return absl::FailedPreconditionError(absl::StrCat("these checks failed: ", Listed(failed)));
 }

@@ -38,6 +38,7 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   run->add_option("--steps", options.steps, "Scan from step A up to, but not including, B")
       ->option_text("A:B");
   run->add_flag("--eager", options.eager, "Turn torch.compile off, to see inside compiled regions");
+  run->add_flag("--no-cupti", options.no_cupti, "Leave CUPTI to other tools; kernels get no names");
   run->add_flag("--stop-on-error", options.stop_on_error,
                 "End the command at the first harmful event, and exit with 1");
   run->prefix_command();

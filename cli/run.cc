@@ -97,6 +97,7 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
       {wire::kSocketVariable, (*recorder)->socket_name()},
       {wire::kSamplingVariable, *sampling}};
   if (options.eager) variables["TORCHDYNAMO_DISABLE"] = "1";
+  if (options.no_cupti) variables[wire::kNoCuptiVariable] = "1";
   return Prepared{*folder, variables, *std::move(recorder)};
 }
 

@@ -2,6 +2,14 @@ set(private_dir ${PROJECT_BINARY_DIR}/${FLOATSCOPE_PRIVATE_DIR})
 
 add_library(floatscope_wire STATIC wire/channel.cc)
 
+if(FLOATSCOPE_HAS_CUDA)
+  add_library(floatscope_cuda STATIC cuda/cupti.cc cuda/device.cc cuda/driver.cc)
+  target_include_directories(floatscope_cuda SYSTEM PUBLIC ${FLOATSCOPE_CUDA_INCLUDE_DIR})
+else()
+  add_library(floatscope_cuda STATIC cuda/cupti.cc cuda/no_device.cc)
+endif()
+target_link_libraries(floatscope_cuda PUBLIC floatscope_cuda_images floatscope_kernels ${CMAKE_DL_LIBS})
+
 # A library for the user's process: it exports what its version script lists, and brings no C++
 # runtime along that could clash with torch's.
 function(floatscope_in_process name)
@@ -20,25 +28,28 @@ floatscope_in_process(probe
   probe/attach.cc
   probe/dataflow.cc
   probe/emitter.cc
+  probe/gpu_scanner.cc
   probe/native_locator.cc
   probe/scanner.cc
   probe/session.cc
+  probe/session_launches.cc
+  probe/view.cc
   python/agent.cc
   python/api.cc
   python/code.cc
   python/frames.cc
   python/module_registry.cc
   python/module_tree.cc)
-target_link_libraries(floatscope_probe PRIVATE floatscope_kernels floatscope_wire Threads::Threads)
+target_link_libraries(floatscope_probe PRIVATE floatscope_cuda floatscope_wire Threads::Threads)
 
-floatscope_in_process(preload preload/preload.cc)
+floatscope_in_process(preload preload/preload.cc preload/yield_cupti.cc)
 target_compile_options(floatscope_preload PRIVATE -fno-exceptions -fno-rtti)
 target_compile_definitions(floatscope_preload PRIVATE
   FLOATSCOPE_PROBE_NAME="$<TARGET_FILE_NAME:floatscope_probe>")
 
 # The adapter is shipped as source; the recorder builds it against the torch that it meets.
 foreach(file probe/interface.h torch/adapter.cc torch/adapter.map torch/operator_table.h
-             torch/tensors.h)
+             torch/streams.h torch/tensors.h)
   configure_file(${file} ${private_dir}/adapter/tracer/${file} COPYONLY)
 endforeach()
 install(DIRECTORY ${private_dir}/adapter
@@ -47,6 +58,7 @@ install(DIRECTORY ${private_dir}/adapter
 add_library(floatscope_recorder STATIC
   recorder/adapter_cache.cc
   recorder/definitions.cc
+  recorder/joiner.cc
   recorder/process_log.cc
   recorder/recorder.cc
   recorder/retention.cc
@@ -55,4 +67,5 @@ add_library(floatscope_recorder STATIC
   recorder/summaries.cc
   recorder/symbolizer.cc
   recorder/text.cc)
-target_link_libraries(floatscope_recorder PUBLIC floatscope_proto floatscope_wire Threads::Threads)
+target_link_libraries(floatscope_recorder
+  PUBLIC floatscope_kernels floatscope_proto floatscope_wire Threads::Threads)

@@ -29,6 +29,7 @@ void DescribeUnseenOrigin(const Facts& facts, const Link& origin, report::Findin
   finding.set_message(absl::StrCat(HasNan(value) ? "NaN" : "inf", " arrived from ",
                                    other_rank ? "another rank" : "code that was not scanned"));
   AddEvidence(finding, "tensor", absl::StrCat(TypeAndShape(value), ": ", NonFiniteCounts(value)));
+  AddKernels(finding);
 
   uint32_t first = step;
   while (first > 0 && facts.trace.steps.contains(first - 1) &&

@@ -11,11 +11,8 @@
 
 namespace floatscope::cuda {
 
-// A tensor in device memory, with one element or more.
+// A tensor in device memory, with one element or more, aligned to its elements' size.
 struct Tensor {
-  // A misaligned load would end the program's whole context.
-  bool aligned() const { return data % FormatOf(dtype).bytes == 0; }
-
   uint64_t data;
   Layout layout;
   DType dtype;
@@ -43,6 +40,12 @@ class Launch {
   uint32_t multiprocessors_;
   uint32_t axes_ = 0;
   uint64_t most_loads_ = 0;
+};
+
+// The two rings that one device writes, in host memory.
+struct Rings {
+  alignas(4096) Result ordinary[kRingSlots];
+  Result of_graphs[kRingSlots];
 };
 
 // The whole result that `slot` holds at this moment, if any. The device may be writing it.

@@ -12,6 +12,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tracer/preload/yield_cupti.h"
+
 namespace {
 
 std::atomic<bool> attached;
@@ -41,6 +43,8 @@ void AttachIfTorchIsLoaded() {
   void* probe = OpenProbe();
   void* attach = probe != nullptr ? dlsym(probe, "floatscope_attach") : nullptr;
   if (attach != nullptr) {
+    floatscope::preload::yield_cupti =
+        reinterpret_cast<void (*)()>(dlsym(probe, "floatscope_yield_cupti"));
     reinterpret_cast<void (*)(const char*)>(attach)(libtorch);
   } else {
     const char* reason = dlerror();

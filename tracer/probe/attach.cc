@@ -1,4 +1,4 @@
-// The probe's one export: it gets an adapter for the loaded torch and wires it to the session.
+// The probe's entry: it gets an adapter for the loaded torch and wires it to the session.
 // A fault of ours ends tracing here, never training.
 
 #include <dlfcn.h>
@@ -63,6 +63,11 @@ constexpr FloatscopeProbe kProbe = {
     .fail = Fail,
 };
 
+constexpr Session::Callbacks kCallbacks = {
+    .launches = {Shielded<&Session::NoteLaunch>::Call, Shielded<&Session::NoteGraphLaunch>::Call},
+    .at_exit = Shielded<&Session::AtExit>::Call,
+};
+
 [[noreturn]] void ThrowLoaderError(const std::string& action) {
   const char* reason = dlerror();
   throw std::runtime_error("cannot " + action + ": " + (reason != nullptr ? reason : "not found"));
@@ -86,7 +91,7 @@ void Attach(const char* libtorch_path) {
   void* library = dlopen(reply->fields[0].c_str(), RTLD_NOW | RTLD_LOCAL);
   void* install = library != nullptr ? dlsym(library, "floatscope_install") : nullptr;
   if (install == nullptr) ThrowLoaderError("load the torch adapter");
-  session = new Session(libtorch, adapter);
+  session = new Session(libtorch, adapter, kCallbacks);
   pthread_atfork([] { session->BeforeFork(); }, [] { session->AfterForkInParent(); },
                  [] { session->AfterForkInChild(); });
   if (const char* refusal = reinterpret_cast<FloatscopeInstall>(install)(&kProbe, &adapter)) {
@@ -104,4 +109,12 @@ extern "C" __attribute__((visibility("default"))) void floatscope_attach(const c
     floatscope::probe::Fail(error.what());
   }
   dlerror();  // The program must not find one of our failed lookups there.
+}
+
+// Called by the preload library when another tool asks for CUPTI.
+extern "C" __attribute__((visibility("default"))) void floatscope_yield_cupti() {
+  using floatscope::probe::Session;
+  if (floatscope::cuda::StopWatchingLaunches()) {
+    floatscope::probe::Shielded<&Session::NoteCuptiYielded>::Call();
+  }
 }

@@ -22,8 +22,9 @@ wire::Use Dataflow::Read(const View& view) {
   use.state = NameOf(storage, view.region);
   const auto find = [&](const std::vector<Held>& list, uint32_t lifetime) {
     const auto held = std::find_if(list.rbegin(), list.rend(), [&](const Held& candidate) {
-      return candidate.intact && candidate.region == view.region &&
-             step_ - candidate.step < lifetime;
+      return candidate.intact && candidate.region == view.region && candidate.graph == view.graph &&
+             (view.graph != 0 || (storage.cell == 0 && step_ - candidate.step < lifetime)) &&
+             (!view.on_gpu() || candidate.gpu_epoch == gpu_epoch_);
     });
     if (held != list.rend()) use.handle = held->handle;
     return held != list.rend();
@@ -34,20 +35,43 @@ wire::Use Dataflow::Read(const View& view) {
   return use;
 }
 
-void Dataflow::Write(const View& view, wire::Value& value) {
-  Storage& storage = Find(view);
-  const Region& region = view.region;
-  Drop(storage.reads, [&](const Held& read) { return region.Overlaps(read.region); });
-  Drop(storage.writes, [&](const Held& write) { return region.Covers(write.region); });
-  for (Held& write : storage.writes) write.intact &= !region.Overlaps(write.region);
-  std::erase_if(storage.awaited, [&](const Awaited& a) { return region.Covers(a.view.region); });
-  value.use.handle = Hold(storage.writes, region);
-  value.use.state = NameOf(storage, region);
+bool Dataflow::ReadAhead(const View& view, std::vector<wire::Use>& uses) {
+  bool found = false;
+  for (const auto& [written, writer] : Find(view).awaited) {
+    if (view.on_gpu() || !writer.non_blocking || !written.region.Overlaps(view.region)) continue;
+    uses.insert(uses.end(), writer.inputs.begin(), writer.inputs.end());
+    found = true;
+  }
+  return found;
+}
+
+void Dataflow::Write(OpenOperator& op, std::span<const View> views, std::span<wire::Value> values) {
+  for (size_t i = 0; i < views.size(); ++i) {
+    Storage& storage = Find(views[i]);
+    const Region& region = views[i].region;
+    const auto is_own = [&](const Held& held) { return held.graph == views[i].graph; };
+    Drop(storage.reads,
+         [&](const Held& old) { return is_own(old) && region.Overlaps(old.region); });
+    Drop(storage.writes, [&](const Held& old) { return is_own(old) && region.Covers(old.region); });
+    for (Held& write : storage.writes) write.intact &= !region.Overlaps(write.region);
+    std::erase_if(storage.awaited, [&](const Awaited& a) { return region.Covers(a.view.region); });
+    Hold(storage, storage.writes, views[i], values[i].use);
+  }
+  op.record.inputs = op.inputs.size();
+  op.record.outputs = values.size();
+  op.record.scalars = op.scalars.size();
+  op.record.launches = op.launches.size();
+  // What runs on the host during a capture is not part of the graph.
+  const uint32_t graph = op.record.device == wire::Device::kCuda ? op.graph : 0;
+  gpus_.Enqueue(views, values, [&] {
+    return emitter_.Send(graph, op.record, op.inputs, values, op.scalars, op.launches);
+  });
 }
 
 void Dataflow::AddWrites(const View& view, std::vector<wire::Use>& uses) {
   for (const Held& write : Find(view).writes) {
-    if (write.region.Overlaps(view.region)) uses.push_back({.handle = write.handle});
+    if (write.graph != view.graph || !write.region.Overlaps(view.region)) continue;
+    uses.push_back({.handle = write.handle});
   }
 }
 
@@ -62,6 +86,11 @@ void Dataflow::Name(const View& view, uint32_t state) {
   auto& names = Find(view).names;
   std::erase_if(names, [&](const auto& name) { return name.first == view.region; });
   names.emplace_back(view.region, state);
+}
+
+void Dataflow::BeginStep(uint32_t step) {
+  step_ = step;
+  foreign_launches_before_step_ = foreign_launches_;
 }
 
 void Dataflow::LoseTrack() {
@@ -99,6 +128,7 @@ Dataflow::Storage& Dataflow::Find(const View& view) {
     for (Held& write : storage.writes) write.intact = false;
     storage.awaited.clear();
   }
+  if (view.graph != 0 && storage.cell == 0) storage.cell = ++cells_;
   storage.generation = generation_;
   storage.data = view.storage_data;
   return storage;
@@ -113,18 +143,34 @@ uint32_t Dataflow::NameOf(const Storage& storage, const Region& region) {
 
 wire::Handle Dataflow::Observe(Storage& storage, const View& view) {
   sources_.clear();
-  for (const Held& write : storage.writes) {
-    if (write.region.Overlaps(view.region)) sources_.push_back(write.handle);
+  std::optional<uint32_t> launches_when_seen;
+  const auto add_source = [&](const Held& held) {
+    if (!held.region.Overlaps(view.region) || (held.graph != 0 && held.graph != view.graph)) return;
+    sources_.push_back(held.handle);
+    launches_when_seen = std::max(launches_when_seen.value_or(0), held.foreign_launches);
+  };
+  std::for_each(storage.writes.begin(), storage.writes.end(), add_source);
+  wire::Observation record{scanner_.Scan(view)};
+  record.value.provenance = !sources_.empty() ? wire::Provenance::kDerived
+                            : lost_track_     ? wire::Provenance::kUnseen
+                                              : wire::Provenance::kExternal;
+  const auto is_repeated = [&](const Held& read) {
+    return read.graph == view.graph && read.region == view.region;
+  };
+  if (view.on_gpu()) {
+    // What a foreign kernel wrote is known only from reads, and must not begin anew at each.
+    for (const Held& read : storage.reads) {
+      if (is_repeated(read)) add_source(read);
+    }
+    record.foreign_launches =
+        foreign_launches_ - launches_when_seen.value_or(foreign_launches_before_step_);
   }
-  wire::Value value = scanner_.Scan(view);
-  value.provenance = !sources_.empty() ? wire::Provenance::kDerived
-                     : lost_track_     ? wire::Provenance::kUnseen
-                                       : wire::Provenance::kExternal;
-  Drop(storage.reads, [this](const Held& read) { return read.step != step_; });
-  value.use.handle = Hold(storage.reads, view.region);
-  value.use.state = NameOf(storage, view.region);
-  emitter_.Send(wire::Observation{value, static_cast<uint32_t>(sources_.size())}, sources_);
-  return value.use.handle;
+  record.sources = sources_.size();
+  Drop(storage.reads, [&](const Held& read) { return read.step != step_ || is_repeated(read); });
+  Hold(storage, storage.reads, view, record.value.use);
+  gpus_.Enqueue({&view, 1}, {&record.value, 1},
+                [&] { return emitter_.Send(view.graph, record, sources_); });
+  return record.value.use.handle;
 }
 
 void Dataflow::Deliver(Storage& storage, const View& reader) {
@@ -135,34 +181,40 @@ void Dataflow::Deliver(Storage& storage, const View& reader) {
   storage.awaited.erase(ready, storage.awaited.end());
   for (auto& [view, collective] : results) {
     if (view.region.end > reader.storage_bytes) continue;
-    std::array value = {scanner_.Scan(view)};
-    Write(view, value[0]);
-    collective.record.outputs = 1;
-    emitter_.Send(collective.record, collective.inputs, value, collective.scalars);
+    // It is the reader's stream that has waited for the result.
+    view.stream = reader.stream;
+    view.graph = collective.graph = reader.graph;
+    wire::Value value = scanner_.Scan(view);
+    Write(collective, {&view, 1}, {&value, 1});
   }
 }
 
-wire::Handle Dataflow::Hold(std::vector<Held>& list, const Region& region) {
+void Dataflow::Hold(Storage& storage, std::vector<Held>& list, const View& view, wire::Use& use) {
   if (list.size() == kMaxValuesPerStorage) {
-    free_slots_.push_back(list.front().handle.slot);
+    Free(list.front());
     list.erase(list.begin());
   }
-  wire::Handle handle{.id = ++last_id_};
+  use.handle.id = ++last_id_;
   if (free_slots_.size() > kRestingSlots) {
-    handle.slot = free_slots_.front();
+    use.handle.slot = free_slots_.front();
     free_slots_.pop_front();
   } else {
-    handle.slot = slots_++ % wire::kMaxSlots;
+    use.handle.slot = slots_++ % wire::kMaxSlots;
   }
-  list.push_back({region, handle, step_});
-  return handle;
+  use.state = NameOf(storage, view.region);
+  use.cell = storage.cell;
+  list.push_back({view.region, use.handle, step_, view.graph, gpu_epoch_, foreign_launches_});
+}
+
+void Dataflow::Free(const Held& held) {
+  if (held.graph == 0) free_slots_.push_back(held.handle.slot);  // A replay may come at any time.
 }
 
 template <typename Predicate>
 void Dataflow::Drop(std::vector<Held>& list, Predicate predicate) {
   std::erase_if(list, [&](const Held& held) {
     const bool drop = predicate(held);
-    if (drop) free_slots_.push_back(held.handle.slot);
+    if (drop) Free(held);
     return drop;
   });
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tracer/probe/emitter.h"
+#include "tracer/probe/gpu_scanner.h"
 #include "tracer/probe/scanner.h"
 
 namespace floatscope::probe {
@@ -16,6 +17,9 @@ struct OpenOperator {
   wire::Operator record;
   std::vector<wire::Use> inputs;
   std::vector<wire::Scalar> scalars;
+  std::vector<wire::Launch> launches;
+  uint32_t graph;  // That its stream is being captured into.
+  bool non_blocking;
   bool scalars_only;  // The step is not scanned: take one-element tensors alone.
   bool loses_track;   // Something after it may write unseen.
   bool may_end_update;
@@ -24,26 +28,39 @@ struct OpenOperator {
 // A storage is known by a weak reference: addresses of freed tensors are reused at once, version
 // counters miss writes through `.data`, and a strong reference would change what the program frees
 // and which gradients it may steal. Not thread-safe.
+//
+// What a capture reads and writes is kept apart, for that graph alone. Its replays are not seen
+// here, so nothing that is known of a storage that a graph uses is ever trusted outside it.
 class Dataflow {
  public:
-  Dataflow(const FloatscopeAdapter& adapter, const Scanner& scanner, Emitter& emitter)
-      : adapter_(adapter), scanner_(scanner), emitter_(emitter) {}
+  Dataflow(const FloatscopeAdapter& adapter, const Scanner& scanner, GpuScanner& gpus,
+           Emitter& emitter)
+      : adapter_(adapter), scanner_(scanner), gpus_(gpus), emitter_(emitter) {}
 
   // The value in `view`. It is scanned unless exactly these elements were, a short while ago.
   wire::Use Read(const View& view);
 
-  // `value` is what an operator has left in `view`; it gets its handle and name here.
-  void Write(const View& view, wire::Value& value);
+  // For a copy in stream order. If it reads what another such copy has yet to bring to the host,
+  // this adds that one's inputs to `uses` and returns true.
+  bool ReadAhead(const View& view, std::vector<wire::Use>& uses);
+
+  // Sends the operator's record. `values` are what it has left in `views`, as Scanner gives them.
+  void Write(OpenOperator& op, std::span<const View> views, std::span<wire::Value> values);
 
   // Adds what was last written in `view` to `uses`.
   void AddWrites(const View& view, std::vector<wire::Use>& uses);
 
-  // A collective will write `view`. It is reported, with its result, when that is first read.
+  // A collective or a copy will write `view`. It is reported, with its result, when that is first
+  // read.
   void Await(const View& view, const OpenOperator& collective);
 
   void Name(const View& view, uint32_t state);
 
-  void set_step(uint32_t step) { step_ = step; }
+  void BeginStep(uint32_t step);
+
+  // A kernel from outside torch's operators runs, and may write any tensor on a GPU.
+  void NoteForeignLaunch() { ++foreign_launches_, DistrustGpus(); }
+  void DistrustGpus() { ++gpu_epoch_; }
 
   // Tensors have been or will be written unseen: drop all values, and from now on take no tensor
   // of unknown origin for input data.
@@ -60,6 +77,9 @@ class Dataflow {
     Region region;
     wire::Handle handle;
     uint32_t step;
+    uint32_t graph;
+    uint32_t gpu_epoch;
+    uint32_t foreign_launches;
     bool intact = true;  // No later write overlaps it.
   };
   struct Awaited {
@@ -69,6 +89,7 @@ class Dataflow {
   struct Storage {
     const std::byte* data = nullptr;
     uint32_t generation = 0;
+    uint32_t cell = 0;         // See wire::Use.
     std::vector<Held> writes;  // Oldest first.
     std::vector<Held> reads;
     std::vector<std::pair<Region, uint32_t>> names;
@@ -79,13 +100,15 @@ class Dataflow {
   static uint32_t NameOf(const Storage& storage, const Region& region);
   wire::Handle Observe(Storage& storage, const View& view);
   void Deliver(Storage& storage, const View& reader);
-  wire::Handle Hold(std::vector<Held>& list, const Region& region);
+  void Hold(Storage& storage, std::vector<Held>& list, const View& view, wire::Use& use);
+  void Free(const Held& held);
   template <typename Predicate>
   void Drop(std::vector<Held>& list, Predicate predicate);
   void Clear(Storage& storage);
 
   const FloatscopeAdapter& adapter_;
   const Scanner& scanner_;
+  GpuScanner& gpus_;
   Emitter& emitter_;
   std::unordered_map<void*, Storage> storages_;
   size_t sweep_at_ = 0;
@@ -94,6 +117,10 @@ class Dataflow {
   uint64_t last_id_ = 0;
   uint32_t step_ = 0;
   uint32_t generation_ = 0;  // Values of an older one are forgotten when next met.
+  uint32_t cells_ = 0;
+  uint32_t gpu_epoch_ = 0;
+  uint32_t foreign_launches_ = 0;
+  uint32_t foreign_launches_before_step_ = 0;
   bool lost_track_ = false;
   std::vector<wire::Handle> sources_;
 };

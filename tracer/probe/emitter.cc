@@ -17,13 +17,15 @@ void Emitter::Connect() {
     throw std::runtime_error(std::string("the recorder does not answer: ") + std::strerror(errno));
   }
   if (!reply->attachment) throw std::runtime_error("the recorder could not set up its trace");
-  void* memory = mmap(nullptr, wire::kRingBytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+  void* memory = mmap(nullptr, sizeof(*memory_), PROT_READ | PROT_WRITE, MAP_SHARED,
                       reply->attachment.get(), 0);
   if (memory == MAP_FAILED) {
     throw std::runtime_error(std::string("cannot map shared memory: ") + std::strerror(errno));
   }
-  madvise(memory, wire::kRingBytes, MADV_DONTFORK);
-  ring_.emplace(memory, wire::kRingBytes);
+  madvise(memory, sizeof(*memory_), MADV_DONTFORK);
+  madvise(memory, sizeof(*memory_), MADV_DONTDUMP);
+  memory_ = static_cast<wire::SharedMemory*>(memory);
+  ring_.emplace(memory_->ring.data(), memory_->ring.size());
 }
 
 void Emitter::Disconnect() {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "tracer/wire/records.h"
-#include "tracer/wire/ring.h"
+#include "tracer/wire/shared.h"
 
 namespace floatscope::probe {
 
@@ -19,6 +19,7 @@ class Emitter {
   // Asks the recorder for a ring. Throws std::runtime_error if it gets none.
   void Connect();
   bool connected() const { return ring_.has_value(); }
+  wire::SharedMemory& memory() const { return *memory_; }
   // In a forked child, which does not inherit the ring's memory.
   void Disconnect();
 
@@ -37,12 +38,23 @@ class Emitter {
     return record.id;
   }
 
-  // Sends a record and the arrays that follow it, or counts it as dropped.
+  // Sends a record and the arrays that follow it; or counts it as dropped, and returns false.
+  // Unless `graph` is 0, the event happens at each replay of that graph, and not now.
   template <typename Record, typename... Arrays>
-  void Send(const Record& record, const Arrays&... arrays) {
-    builder_.Start(record);
+  bool Send(uint32_t graph, const Record& record, const Arrays&... arrays) {
+    if (graph == 0) {
+      builder_.Start(record);
+    } else {
+      builder_.Start(wire::InGraph{graph}).Append(Record::kType).Append(record);
+    }
     (builder_.AppendAll(arrays), ...);
-    if (ring_ && !(SendDefinitions() && ring_->Push(builder_.bytes()))) ring_->CountDrop();
+    const bool sent = ring_ && SendDefinitions() && ring_->Push(builder_.bytes());
+    if (!sent) CountDrop();
+    return sent;
+  }
+
+  void CountDrop() {
+    if (ring_) ring_->CountDrop();
   }
 
   // True if none is left waiting.
@@ -55,6 +67,7 @@ class Emitter {
 
   void Log(std::span<const std::byte> record) { log_.emplace_back(record.begin(), record.end()); }
 
+  wire::SharedMemory* memory_ = nullptr;
   std::optional<wire::Ring> ring_;
   wire::RecordBuilder builder_;
   std::vector<std::vector<std::byte>> log_;

@@ -38,6 +38,7 @@ struct FloatscopeTensor {
   uint32_t element;
   FloatscopeDType dtype;
   FloatscopeDevice device;
+  int8_t device_index;
 };
 
 struct FloatscopeScalar {
@@ -58,6 +59,7 @@ struct FloatscopeCall {
   bool in_backward;
   bool records_grad;
   bool unscanned_input;
+  bool non_blocking;  // A copy that is done in stream order, not by the time that it returns.
   FloatscopeSequence sequence;
   const FloatscopeTensor* inputs;
   size_t input_count;
@@ -105,6 +107,10 @@ struct FloatscopeAdapter {
   // code.
   void (*without_overrides)(void (*work)(void*), void* context);
   int (*thread_count)();
+  // The CUstream that this thread's operators use on a GPU. False if torch does not tell.
+  bool (*current_stream)(int device_index, void** stream);
+  // Whether this thread is inside an operator that has a kernel, or inside the probe.
+  bool (*is_muted)();
 };
 
 // The adapter's one export. It returns null, or why it cannot trace this torch.

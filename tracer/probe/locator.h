@@ -26,6 +26,10 @@ class Locator {
   // Called without the session's mutex, because it may wait for the GIL.
   virtual Position Locate() = 0;
 
+  // As Locate, for use inside the driver's calls. It runs no Python and never waits for the GIL, so
+  // it may give only the outer frames, those whose code has been met before.
+  virtual Position LocateAtOnce() { return Locate(); }
+
   // Parameters may have been replaced: name them again. Called with the session's mutex.
   virtual void RefreshNames() {}
 };

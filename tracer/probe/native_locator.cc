@@ -27,9 +27,9 @@ _Unwind_Reason_Code AddFrame(_Unwind_Context* context, void* data) {
 
 bool IsInternalLibrary(std::string_view path) {
   const std::string_view name = path.substr(path.rfind('/') + 1);
-  constexpr std::array kPrefixes = {"libtorch.", "libtorch_", "libc10",   "libfloatscope",
-                                    "libc.so",   "libstdc++", "libgcc_s", "libgomp",
-                                    "libomp",    "libpthread"};
+  constexpr std::array kPrefixes = {"libtorch.", "libtorch_",  "libc10",   "libfloatscope",
+                                    "libc.so",   "libstdc++",  "libgcc_s", "libgomp",
+                                    "libomp",    "libpthread", "libcuda",  "libcupti"};
   return std::any_of(kPrefixes.begin(), kPrefixes.end(),
                      [name](const char* prefix) { return name.starts_with(prefix); });
 }

@@ -2,11 +2,9 @@
 
 #include <dlfcn.h>
 
-#include <algorithm>
 #include <utility>
 
 #include "kernels/cpu/scan.h"
-#include "tracer/probe/tuple_map.h"
 
 namespace floatscope::probe {
 namespace {
@@ -22,30 +20,6 @@ void RunOnOpenMp(void (*work)(void*), void* context, int threads) {
 }
 
 }  // namespace
-
-std::optional<View> View::Of(const FloatscopeTensor& tensor) {
-  const auto dtype = static_cast<DType>(tensor.dtype);
-  const int64_t bytes = FormatOf(dtype).bytes;
-  const int64_t capacity = static_cast<int64_t>(tensor.storage_bytes) / bytes;
-  const auto layout = MakeLayout({tensor.sizes, tensor.rank}, {tensor.strides, tensor.rank});
-  if (!layout || layout->count == 0 || tensor.storage_data == nullptr || tensor.offset < 0 ||
-      layout->extent > capacity - tensor.offset) {
-    return std::nullopt;
-  }
-  View view{
-      .storage = tensor.storage,
-      .storage_data = static_cast<const std::byte*>(tensor.storage_data),
-      .storage_bytes = capacity * bytes,
-      .region = {tensor.offset * bytes, (tensor.offset + layout->extent) * bytes, 0, dtype},
-      .layout = *layout,
-      .value = {.use = {.argument = tensor.argument, .element = tensor.element}, .dtype = dtype}};
-  for (int i = 0; i < layout->rank && !layout->dense(); ++i) {
-    view.region.gaps = Mix(Mix(view.region.gaps, layout->axes[i].size), layout->axes[i].stride) | 1;
-  }
-  view.value.rank = std::min<uint32_t>(tensor.rank, wire::Value::kMaxRank);
-  std::copy_n(tensor.sizes, view.value.rank, view.value.shape.begin());
-  return view;
-}
 
 Scanner::Scanner(void* libtorch, const FloatscopeAdapter& adapter) : adapter_(adapter) {
   gomp_parallel = reinterpret_cast<decltype(gomp_parallel)>(dlsym(libtorch, "GOMP_parallel"));
@@ -63,13 +37,14 @@ Scanner::Scanner(void* libtorch, const FloatscopeAdapter& adapter) : adapter_(ad
 }
 
 wire::Value Scanner::Scan(const View& view) const {
+  if (view.on_gpu()) return view.value;
   cpu::ScanOptions options;
   if (gomp_parallel != nullptr && cpu::WorthThreads(view.layout, view.region.dtype)) {
     options.runner = RunOnOpenMp;
     options.threads = adapter_.thread_count();
   }
   wire::Value value = view.value;
-  value.stats = cpu::Scan(view.storage_data + view.region.begin, view.layout, value.dtype, options);
+  value.stats = cpu::Scan(view.data(), view.layout, value.dtype, options);
   return value;
 }
 

@@ -34,34 +34,38 @@ int32_t NumberFromEnvironment(std::initializer_list<const char*> names, int32_t 
   return otherwise;
 }
 
-std::optional<View> ViewToScan(const FloatscopeTensor& tensor, const OpenOperator& open) {
-  if (tensor.device != kFsCpu) return std::nullopt;
+// Also notes the tensor's device in the operator's record.
+std::optional<View> ViewToScan(const FloatscopeTensor& tensor, const Queues& queues,
+                               OpenOperator& open) {
+  if (tensor.device != kFsCpu) {
+    open.record.device = static_cast<wire::Device>(tensor.device);
+    open.record.device_index = tensor.device_index;
+  }
   std::optional<View> view = View::Of(tensor);
-  if (view && open.scalars_only && view->layout.count != 1) return std::nullopt;
-  return view;
+  if (!view || (open.scalars_only && view->layout.count != 1)) return std::nullopt;
+  if (tensor.device == kFsCpu) return view;
+  if (tensor.device == kFsCuda && queues.Place(tensor, open.graph, *view)) return view;
+  open.record.unscanned_input = 1;
+  return std::nullopt;
 }
 
 constexpr const char* kDeviceBlindSpot =
-    "tensors on a GPU or another accelerator were not scanned: this version scans host memory only";
+    "tensors on an accelerator other than CUDA were not scanned";
 
 }  // namespace
 
-struct Session::Thread {
-  uint32_t id = 0;
-  int optimizer_depth = 0;
-  std::vector<Node> nodes;  // More than one in a reentrant backward pass.
-  // The engine adds up a node's results after its scope has ended.
-  Node last_node;
-  // Kept so that their memory is used again.
-  std::vector<std::unique_ptr<OpenOperator>> spare;
-  std::vector<View> views;
-  std::vector<wire::Value> values;
-};
-
-Session::Session(void* libtorch, const FloatscopeAdapter& adapter)
+Session::Session(void* libtorch, const FloatscopeAdapter& adapter, Callbacks callbacks)
     : adapter_(adapter),
+      callbacks_(callbacks),
       scanner_(libtorch, adapter),
-      dataflow_(adapter, scanner_, emitter_),
+      gpus_(
+          adapter, emitter_,
+          [this] {
+            const std::lock_guard lock(mutex_);
+            EnsureConnected();
+          },
+          [this](int index, const std::string& name) { OnGpuOpened(index, name); }),
+      dataflow_(adapter, scanner_, gpus_, emitter_),
       clock_(Sampling::Parse(std::getenv(wire::kSamplingVariable))),
       locator_(python::MakeAgent(mutex_, emitter_, dataflow_, adapter)) {
   native_ = locator_ == nullptr;
@@ -83,17 +87,22 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   auto& thread = PerThread<Thread>();
   if (thread.id == 0) thread.id = ++threads_;
 
+  const std::optional<Queue> own_queue =
+      thread.queues.Ask(gpus_, {call->inputs, call->input_count});
+  const Queue queue = own_queue ? *own_queue : gpus_.LatestQueue();
+
   std::unique_lock lock(mutex_);
-  Arrive(position, call->sequence, call->in_backward);
+  const uint32_t graph = GraphOf(queue);
+  Arrive(position, call->sequence, call->in_backward, graph);
   if (native_ && call->records_grad && !call->in_backward && !position.in_optimizer) {
-    MarkForwardOrBackward();
+    MarkForwardOrBackward(graph);
   }
   const bool ends_update =
       position.in_optimizer || call->role == kFsUnscale || call->role == kFsUpdateScale;
-  const bool scanning = clock_.scanning();
+  const bool scanning = clock_.scanning() || graph != 0;  // A graph is replayed in any step.
   if (!scanning) dataflow_.LoseTrack();
   if (!scanning && call->role == kFsOrdinary) {
-    if (ends_update) MarkUpdateEnd();
+    if (ends_update) MarkUpdateEnd(graph);
     return nullptr;
   }
 
@@ -107,79 +116,91 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   open->scalars_only = !scanning;
   open->loses_track = !scanning || position.in_compiled_code;
   open->may_end_update = ends_update;
-  open->inputs.clear();
-  for (const FloatscopeTensor& input : std::span(call->inputs, call->input_count)) {
-    if (const std::optional<View> view = ViewToScan(input, *open)) {
-      open->inputs.push_back(dataflow_.Read(*view));
-    } else if (input.device != kFsCpu) {
-      AddBlindSpot(kDeviceBlindSpot);
-      open->record.unscanned_input = 1;
-      open->record.device = static_cast<wire::Device>(input.device);
-    }
-  }
-  open->scalars.clear();
-  for (const FloatscopeScalar& scalar : std::span(call->scalars, call->scalar_count)) {
-    open->scalars.push_back({scalar.value, scalar.argument});
-  }
+  open->graph = graph;
+  open->launches.clear();
+  ReadInputs(*call, thread.queues, *open);
 
   // Releasing a storage can take the GIL, which a helper thread must never do.
   const auto expired = position.has_frames ? dataflow_.TakeExpired() : std::vector<void*>();
   lock.unlock();
+  gpus_.Launch();
   for (void* storage : expired) adapter_.release(storage);
+  thread.open.push_back(open.get());
   return open.release();
+}
+
+void Session::ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenOperator& open) {
+  open.non_blocking = call.non_blocking;
+  open.inputs.clear();
+  for (const FloatscopeTensor& input : std::span(call.inputs, call.input_count)) {
+    if (input.device == kFsOtherDevice) AddBlindSpot(kDeviceBlindSpot);
+    const std::optional<View> view = ViewToScan(input, queues, open);
+    if (!view || (call.non_blocking && dataflow_.ReadAhead(*view, open.inputs))) continue;
+    open.inputs.push_back(dataflow_.Read(*view));
+  }
+  open.scalars.clear();
+  for (const FloatscopeScalar& scalar : std::span(call.scalars, call.scalar_count)) {
+    open.scalars.push_back({scalar.value, scalar.argument});
+  }
 }
 
 void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
                           FloatscopeEnding ending) {
   auto& thread = PerThread<Thread>();
   OpenOperator& open = *thread.spare.emplace_back(static_cast<OpenOperator*>(token));
+  std::erase(thread.open, &open);
   thread.views.clear();
+  thread.awaited.clear();
   thread.values.clear();
+  thread.queues.Ask(gpus_, {outputs, output_count});
+  const bool copies_late = open.non_blocking && open.record.device != wire::Device::kCpu;
   for (const FloatscopeTensor& output : std::span(outputs, output_count)) {
-    if (const std::optional<View> view = ViewToScan(output, open)) {
+    if (output.device == kFsOtherDevice) BlindSpot(kDeviceBlindSpot);
+    const std::optional<View> view = ViewToScan(output, thread.queues, open);
+    if (!view) continue;
+    if (ending == kFsInFlight || (copies_late && !view->on_gpu())) {
+      thread.awaited.push_back(*view);
+    } else {
       thread.views.push_back(*view);
-      if (ending != kFsInFlight) thread.values.push_back(scanner_.Scan(*view));
-    } else if (output.device != kFsCpu) {
-      BlindSpot(kDeviceBlindSpot);
+      thread.values.push_back(scanner_.Scan(*view));
     }
   }
 
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (ending == kFsReturnedFromOthers) {
     for (const View& view : thread.views) dataflow_.AddWrites(view, open.inputs);
   }
-  open.record.inputs = open.inputs.size();
-  open.record.outputs = thread.values.size();
-  open.record.scalars = open.scalars.size();
   open.record.threw = ending == kFsThrew ? 1 : 0;
-  if (ending == kFsInFlight) {
-    for (const View& view : thread.views) dataflow_.Await(view, open);
-  } else if (!open.inputs.empty() || !thread.values.empty() || ending == kFsThrew) {
-    for (size_t i = 0; i < thread.views.size(); ++i) {
-      dataflow_.Write(thread.views[i], thread.values[i]);
-    }
-    emitter_.Send(open.record, open.inputs, thread.values, open.scalars);
+  for (const View& view : thread.awaited) dataflow_.Await(view, open);
+  const bool only_reads = ending != kFsInFlight && thread.awaited.empty() && !open.inputs.empty();
+  if (!thread.views.empty() || only_reads || ending == kFsThrew) {
+    dataflow_.Write(open, thread.views, thread.values);
   }
   if (open.loses_track) dataflow_.LoseTrack();
-  if (open.may_end_update) MarkUpdateEnd();
+  if (open.may_end_update) MarkUpdateEnd(open.graph);
+  lock.unlock();
+  gpus_.Launch();
 }
 
 void Session::NoteForward(FloatscopeSequence sequence, bool in_backward) {
   if (is_loader_worker_) return;
   const Position position = locator_->Locate();
   if (position.in_loader_worker) return;
+  const Queue queue = gpus_.LatestQueue();
   const std::lock_guard lock(mutex_);
-  Arrive(position, sequence, in_backward);
+  Arrive(position, sequence, in_backward, GraphOf(queue));
 }
 
 void Session::BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task) {
   auto& thread = PerThread<Thread>();
+  const Queue queue = gpus_.LatestQueue();
   const std::lock_guard lock(mutex_);
+  const uint32_t graph = GraphOf(queue);
   if (thread.nodes.empty() && graph_task > last_graph_task_) {
     last_graph_task_ = graph_task;
     thread.last_node = {};
-    MarkForwardOrBackward();
-    emitter_.Send(wire::BackwardBegin{});
+    MarkForwardOrBackward(graph);
+    emitter_.Send(graph, wire::BackwardBegin{});
   }
   // AccumulateGrad has no forward operator. It runs right after the node that fed it.
   Node node{emitter_.Intern(name), thread.last_node.forward};
@@ -203,8 +224,9 @@ void Session::BeginOptimizer() { ++PerThread<Thread>().optimizer_depth; }
 
 void Session::EndOptimizer() {
   --PerThread<Thread>().optimizer_depth;
+  const Queue queue = gpus_.LatestQueue();
   const std::lock_guard lock(mutex_);
-  MarkUpdateEnd();
+  MarkUpdateEnd(GraphOf(queue));
 }
 
 void Session::BlindSpot(const char* reason) {
@@ -227,7 +249,9 @@ void Session::AfterForkInParent() { mutex_.unlock(); }
 void Session::AfterForkInChild() {
   emitter_.Disconnect();
   clock_.Restart();
-  dataflow_.set_step(0);
+  gpus_.AfterForkInChild();
+  has_graph_ = false;
+  dataflow_.BeginStep(0);
   dataflow_.ForgetValues();
   mutex_.unlock();
 }
@@ -237,40 +261,56 @@ void Session::EnsureConnected() {
   if (emitter_.connected()) return;
   emitter_.Connect();
   std::array<char, PATH_MAX> directory{};
-  emitter_.Send(wire::Process{
-      .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
-      .world_size =
-          NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
-      .working_directory = emitter_.Intern(
-          getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
-      .torch_version = emitter_.Intern(adapter_.torch_version),
-      .python_version = emitter_.Intern(python::Version()),
-      .instruction_set = emitter_.Intern(cpu::BestTarget().name)});
-  emitter_.Send(wire::StepBegin{0, clock_.step_is_scanned()});
+  emitter_.Send(
+      0, wire::Process{
+             .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
+             .world_size =
+                 NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
+             .working_directory = emitter_.Intern(
+                 getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
+             .torch_version = emitter_.Intern(adapter_.torch_version),
+             .python_version = emitter_.Intern(python::Version()),
+             .instruction_set = emitter_.Intern(cpu::BestTarget().name)});
+  emitter_.Send(0, wire::StepBegin{0, clock_.step_is_scanned()});
 }
 
-void Session::Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward) {
+uint32_t Session::GraphOf(const Queue& queue) {
+  if (queue.graph != 0 && !std::exchange(has_graph_, true) && !clock_.scans_all()) {
+    dataflow_.LoseTrack();  // Replays will read what steps that are not scanned have written.
+  }
+  if (has_graph_) StreamOf(queue.stream).graph = queue.graph;
+  return queue.graph;
+}
+
+void Session::Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward,
+                     uint32_t graph) {
   EnsureConnected();
   if (position.in_compiled_code) AddCompiledBlindSpot();
   if (position.in_forward && !in_backward) {
-    if (position.begins_step && clock_.OutermostCallBegins()) MarkUpdateEnd();
-    MarkForwardOrBackward();
-    if (position.begins_step) emitter_.Send(wire::OutermostCall{});
+    if (position.begins_step && clock_.OutermostCallBegins()) MarkUpdateEnd(graph);
+    MarkForwardOrBackward(graph);
+    if (position.begins_step) emitter_.Send(graph, wire::OutermostCall{});
   }
   // Sequence numbers repeat until a node is made, so the last operator to have one is its maker.
   if (sequence.number >= 0) ForwardSlot(sequence) = {sequence, position.stack, position.module};
 }
 
-void Session::MarkUpdateEnd() {
-  clock_.UpdateMayHaveEnded();
-  emitter_.Send(wire::UpdateEnd{});
+void Session::MarkUpdateEnd(uint32_t graph) {
+  if (graph == 0) clock_.UpdateMayHaveEnded();
+  emitter_.Send(graph, wire::UpdateEnd{});
 }
 
-void Session::MarkForwardOrBackward() {
-  if (!clock_.ForwardOrBackwardRuns()) return;
-  dataflow_.set_step(clock_.step());
-  if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
-  emitter_.Send(wire::StepBegin{clock_.step(), clock_.step_is_scanned()});
+void Session::MarkForwardOrBackward(uint32_t graph) {
+  const bool new_step = graph == 0 && clock_.ForwardOrBackwardRuns();
+  if (new_step) {
+    dataflow_.BeginStep(clock_.step());
+    if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
+  }
+  if (has_graph_) {
+    emitter_.Send(graph, wire::Pass{graph != 0 || clock_.step_is_scanned()});
+  } else if (new_step) {
+    emitter_.Send(0, wire::StepBegin{clock_.step(), clock_.step_is_scanned()});
+  }
 }
 
 void Session::AddBlindSpot(const char* reason) {

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "tracer/cuda/cupti.h"
 #include "tracer/probe/dataflow.h"
 #include "tracer/probe/locator.h"
 #include "tracer/probe/step_clock.h"
@@ -14,13 +15,19 @@
 namespace floatscope::probe {
 
 // One mutex guards all that threads share. Whoever holds it never waits for the GIL, so a thread
-// that has the GIL may wait for it.
+// that has the GIL may wait for it. Nor does its holder call the GPU's driver.
 //
 // Nothing here branches on a tensor's statistics: on a GPU they would arrive too late.
 class Session {
  public:
+  // Plain functions that call NoteLaunch, NoteGraphLaunch and AtExit.
+  struct Callbacks {
+    cuda::LaunchHooks launches;
+    void (*at_exit)();
+  };
+
   // `adapter` need only be filled in by the first event.
-  Session(void* libtorch, const FloatscopeAdapter& adapter);
+  Session(void* libtorch, const FloatscopeAdapter& adapter, Callbacks callbacks);
 
   // These mirror FloatscopeProbe, but may throw.
   wire::StringId Intern(const char* text);
@@ -34,6 +41,11 @@ class Session {
   void EndOptimizer();
   void BlindSpot(const char* reason);
   void NoteCompiled();
+
+  void NoteLaunch(const char* symbol, cuda::Stream stream);
+  void NoteGraphLaunch();
+  void NoteCuptiYielded();
+  void AtExit();
 
   void BeforeFork();
   void AfterForkInParent();
@@ -50,22 +62,48 @@ class Session {
     wire::StringId name = 0;
     Forward forward;
   };
-  struct Thread;
+  struct Thread {
+    uint32_t id = 0;
+    int optimizer_depth = 0;
+    std::vector<Node> nodes;  // More than one in a reentrant backward pass.
+    // The engine adds up a node's results after its scope has ended.
+    Node last_node;
+    std::vector<OpenOperator*> open;
+    // Kept so that their memory is used again.
+    std::vector<std::unique_ptr<OpenOperator>> spare;
+    Queues queues;
+    std::vector<View> views;
+    std::vector<View> awaited;
+    std::vector<wire::Value> values;
+  };
+  struct KnownStream {
+    uint32_t number;
+    uint32_t graph = 0;
+  };
 
-  // The rest are called with the mutex.
+  void OnGpuOpened(int index, const std::string& name);
+
+  // The rest are called with the mutex. `graph` is the one that is being captured, or 0.
   void EnsureConnected();
-  void Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward);
-  void MarkUpdateEnd();
-  void MarkForwardOrBackward();
+  uint32_t GraphOf(const Queue& queue);
+  void Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward,
+              uint32_t graph);
+  void ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenOperator& open);
+  void MarkUpdateEnd(uint32_t graph);
+  void MarkForwardOrBackward(uint32_t graph);
   void AddBlindSpot(const char* reason);
   void AddCompiledBlindSpot();
   Forward& ForwardSlot(FloatscopeSequence sequence);
   uint32_t SiteOf(const FloatscopeCall& call, const Position& position, const Thread& thread);
+  uint32_t KernelOf(const char* symbol);
+  KnownStream& StreamOf(cuda::Stream stream);
 
   const FloatscopeAdapter& adapter_;
+  const Callbacks callbacks_;
   std::mutex mutex_;
   Emitter emitter_;
   Scanner scanner_;
+  GpuScanner gpus_;
   Dataflow dataflow_;
   StepClock clock_;
   std::unique_ptr<Locator> locator_;
@@ -76,6 +114,10 @@ class Session {
   std::vector<Forward> forwards_;
   TupleMap<4, uint32_t> sites_;
   std::unordered_set<wire::StringId> blind_spots_;
+  bool has_gpu_ = false;
+  bool has_graph_ = false;
+  std::unordered_map<wire::StringId, uint32_t> kernels_;
+  std::unordered_map<cuda::Stream, KnownStream> streams_ = {{nullptr, {0}}};
 };
 
 }  // namespace floatscope::probe

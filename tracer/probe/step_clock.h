@@ -19,6 +19,8 @@ struct Sampling {
     return valid && parsed.every > 0 ? parsed : Sampling();
   }
 
+  bool operator==(const Sampling&) const = default;
+
   bool Includes(uint32_t step) const {
     return first <= step && step < end && (step - first) % every == 0;
   }
@@ -37,6 +39,8 @@ class StepClock {
   uint32_t step() const { return step_; }
 
   bool step_is_scanned() const { return sampling_.Includes(step_); }
+
+  bool scans_all() const { return sampling_ == Sampling(); }
 
   // Between a possible end and its confirmation, operators may belong to either step.
   bool scanning() const {

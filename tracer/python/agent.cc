@@ -61,6 +61,25 @@ class Agent final : public probe::Locator {
     return position;
   }
 
+  probe::Position LocateAtOnce() override {
+    if (api.Py_IsInitialized() == 0 || reader_.NeedsGil()) return {};
+    ThreadState* state = api.PyGILState_GetThisThreadState();
+    if (!reader_.MayHaveFrames(state)) return {};
+    auto& thread = probe::PerThread<Thread>();
+    reader_.Read(state, thread.frames);
+    Walk walk(mutex_);
+    walk.may_ask = false;
+    walk.lock.lock();
+    thread.frames.erase(std::find_if_not(thread.frames.begin(), thread.frames.end(),
+                                         [this](const Frame& frame) { return IsKnown(frame); }),
+                        thread.frames.end());
+    if (thread.frames.empty()) return {};
+    UpdateLevels(thread, walk);
+    const probe::Position position = thread.levels.back().position;
+    if (walk.left_a_question) thread.levels.clear();
+    return position;
+  }
+
   void RefreshNames() override { modules_.NewEdition(); }
 
  private:
@@ -80,6 +99,8 @@ class Agent final : public probe::Locator {
       return answer;
     }
 
+    bool may_ask = true;
+    bool left_a_question = false;
     std::optional<Gil> gil;
     std::unique_lock<std::mutex> lock;  // Last, so that it is let go first.
   };
@@ -97,6 +118,13 @@ class Agent final : public probe::Locator {
       Enter(level, thread.frames[depth], static_cast<int>(depth), walk);
       thread.levels.push_back(level);
     }
+  }
+
+  bool IsKnown(const Frame& frame) const {
+    const auto code = codes_.find(frame.code);
+    if (code == codes_.end() || code->second.self_slot < 0) return code != codes_.end();
+    const Instance self = reader_.SelfOf(frame, code->second.self_slot);
+    return self.object == nullptr || is_module_.contains(self.type);
   }
 
   bool IsSame(const Level& level, const Frame& frame) const {
@@ -159,7 +187,9 @@ class Agent final : public probe::Locator {
     const std::array<uint64_t, 3> key = {caller, reinterpret_cast<uintptr_t>(frame.code),
                                          static_cast<uint64_t>(frame.offset)};
     if (const auto known = stacks_.find(key); known != stacks_.end()) return known->second;
-    const Span span = walk.AskPython([&frame] { return SpanOf(frame.code, frame.offset); });
+    // It reads only the code's table of lines, as faulthandler does without the GIL.
+    const auto find_span = [&frame] { return SpanOf(frame.code, frame.offset); };
+    const Span span = walk.may_ask ? walk.AskPython(find_span) : find_span();
     const wire::Frame record{.caller = caller,
                              .file = emitter_.Intern(code.file),
                              .function = emitter_.Intern(code.function),
@@ -177,7 +207,9 @@ class Agent final : public probe::Locator {
 
   ModuleRegistry::Entry EntryOf(Object* module, Object* enclosing, bool is_call, Walk& walk) {
     const ModuleRegistry::Entry* entry = modules_.Find(module);
-    if (entry == nullptr || (is_call && entry->edition != modules_.edition())) {
+    const bool outdated = entry == nullptr || (is_call && entry->edition != modules_.edition());
+    walk.left_a_question |= outdated && !walk.may_ask;
+    if (outdated && walk.may_ask) {
       walk.AskPython([&] {
         modules_.Learn(module, enclosing);
         return true;

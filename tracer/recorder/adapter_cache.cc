@@ -131,6 +131,7 @@ absl::Status Build(const AdapterRequest& request, const fs::path& target,
                    request.libtorch.parent_path(),
                    "-ltorch_cpu",
                    "-lc10",
+                   "-ldl",
                    "-o",
                    partial});
   const absl::StatusOr<ProgramResult> result = RunProgram(*command);

@@ -54,6 +54,20 @@ bool Definitions::Add(const wire::Site& record) {
   return true;
 }
 
+bool Definitions::Add(const wire::Kernel& record) {
+  trace::Kernel& kernel = *new_packets_.emplace_back().mutable_kernel();
+  kernel.set_id(record.id);
+  kernel.set_name(ValidUtf8(Demangled(Text(record.symbol))));
+  return true;
+}
+
+bool Definitions::Add(const wire::Gpu& record) {
+  trace::Gpu& gpu = *new_packets_.emplace_back().mutable_gpu();
+  gpu.set_index(record.index);
+  gpu.set_name(Text(record.name));
+  return true;
+}
+
 bool Definitions::Add(const wire::BlindSpot& record) {
   new_packets_.emplace_back().mutable_blind_spot()->set_reason(Text(record.reason));
   return true;

@@ -18,6 +18,8 @@ class Definitions {
   bool Add(const wire::Module& record);
   bool Add(const wire::State& record);
   bool Add(const wire::Site& record);
+  bool Add(const wire::Kernel& record);
+  bool Add(const wire::Gpu& record);
   bool Add(const wire::BlindSpot& record);
 
   // Valid UTF-8; empty for an unknown id.

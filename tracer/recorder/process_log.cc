@@ -19,12 +19,19 @@ bool MoreSuspect(const RecordedValue& a, const RecordedValue& b) {
   return key(a) < key(b);
 }
 
-uint64_t LineageOf(const wire::Value& value, const RecordedValue* parent) {
+uint64_t LineageOf(const wire::Value& value, uint64_t id, const RecordedValue* parent) {
   if (value.stats.finite()) return 0;
   // A NaN starts a chain of its own: the infinity before it may be a mask, which is no fault.
   const bool inherits = parent != nullptr && parent->lineage != 0 &&
                         (value.stats.nan == 0 || parent->value.stats.nan != 0);
-  return inherits ? parent->lineage : value.use.handle.id;
+  return inherits ? parent->lineage : id;
+}
+
+// A sound part of a tensor says nothing of the rest.
+bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
+  const RawStats& stats = later.value.stats;
+  return !stats.finite() || earlier.value.stats.finite() ||
+         stats.count >= earlier.value.stats.count;
 }
 
 // The number in a tensor of one element.
@@ -64,6 +71,10 @@ bool ProcessLog::Consume(std::span<const std::byte> bytes) {
       return Dispatch<wire::State>(parser);
     case wire::Type::kSite:
       return Dispatch<wire::Site>(parser);
+    case wire::Type::kKernel:
+      return Dispatch<wire::Kernel>(parser);
+    case wire::Type::kGpu:
+      return Dispatch<wire::Gpu>(parser);
     case wire::Type::kBlindSpot:
       return Dispatch<wire::BlindSpot>(parser);
     case wire::Type::kProcess:
@@ -80,6 +91,10 @@ bool ProcessLog::Consume(std::span<const std::byte> bytes) {
       return Dispatch<wire::StepBegin>(parser);
     case wire::Type::kOutermostCall:
       return Dispatch<wire::OutermostCall>(parser);
+    case wire::Type::kPass:
+      return Dispatch<wire::Pass>(parser);
+    case wire::Type::kInGraph:  // The Joiner has unwrapped those.
+      break;
   }
   return false;
 }
@@ -113,12 +128,16 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
   for (auto handle = handles_.rbegin(); handle != handles_.rend(); ++handle) {
     if (const RecordedValue* source = Find(*handle)) sources.push_back(source);
   }
+  if (const auto cell = cells_.find(record.value.use.cell); cell != cells_.end()) {
+    std::erase_if(sources, [&](auto* source) { return source->id == cell->second.id; });
+    sources.insert(sources.begin(), &cell->second);
+  }
   std::stable_sort(sources.begin(), sources.end(),
                    [](auto* a, auto* b) { return MoreSuspect(*a, *b); });
-  RecordedValue observed{record.value,
-                         LineageOf(record.value, sources.empty() ? nullptr : sources[0])};
+  RecordedValue observed = NewValue(record.value, sources.empty() ? nullptr : sources[0]);
+  observed.foreign_launches = record.foreign_launches;
   for (size_t i = 0; i < std::min(sources.size(), observed.sources.size()); ++i) {
-    observed.sources[i] = sources[i]->value.use.handle.id;
+    observed.sources[i] = sources[i]->id;
   }
   ++scanned_tensors_;
   return Store(observed);
@@ -127,7 +146,8 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
 bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) {
   const wire::Site* site = definitions_.FindSite(record.site);
   if (site == nullptr || !rest.ReadAll(record.inputs, uses_) ||
-      !rest.ReadAll(record.outputs, values_) || !rest.ReadAll(record.scalars, scalars_)) {
+      !rest.ReadAll(record.outputs, values_) || !rest.ReadAll(record.scalars, scalars_) ||
+      !rest.ReadAll(record.launches, launches_)) {
     return false;
   }
   if (segment_.values.size() + segment_.operators.size() >= kMaxSegmentValues) CloseSegment();
@@ -138,7 +158,8 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
                       passes - (within_pass ? 1 : 0),
                       false,
                       segment_.values.size(),
-                      segment_.scalars.size()};
+                      segment_.scalars.size(),
+                      segment_.launches.size()};
 
   for (const wire::Use& use : uses_) {
     if (const RecordedValue* input = Find(use.handle)) {
@@ -152,11 +173,12 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
   const auto suspect = std::min_element(inputs.begin(), inputs.end(), MoreSuspect);
   const std::optional parent = inputs.empty() ? std::nullopt : std::optional(*suspect);
   for (const wire::Value& value : values_) {
-    const RecordedValue output{value, LineageOf(value, parent ? &*parent : nullptr)};
+    const RecordedValue output = NewValue(value, parent ? &*parent : nullptr);
     if (!Store(output)) return false;
     segment_.values.push_back(output);
   }
   segment_.scalars.insert(segment_.scalars.end(), scalars_.begin(), scalars_.end());
+  segment_.launches.insert(segment_.launches.end(), launches_.begin(), launches_.end());
   segment_.operators.push_back(op);
   scanned_tensors_ += values_.size();
   return true;
@@ -188,6 +210,17 @@ bool ProcessLog::Handle(const wire::OutermostCall& /*record*/, wire::RecordParse
   return true;
 }
 
+bool ProcessLog::Handle(const wire::Pass& record, wire::RecordParser& /*rest*/) {
+  if (update_end_) CloseStep(true, step_.step() + 1);
+  step_.set_scanned(step_.scanned() || record.scanned != 0);
+  return true;
+}
+
+RecordedValue ProcessLog::NewValue(const wire::Value& value, const RecordedValue* parent) {
+  ++last_id_;
+  return {value, last_id_, LineageOf(value, last_id_, parent)};
+}
+
 const RecordedValue* ProcessLog::Find(wire::Handle handle) const {
   const bool held = handle.id != 0 && handle.slot < slots_.size() &&
                     slots_[handle.slot].value.use.handle.id == handle.id;
@@ -199,11 +232,14 @@ bool ProcessLog::Store(const RecordedValue& value) {
   if (use.handle.slot >= wire::kMaxSlots || value.value.rank > wire::Value::kMaxRank) return false;
   if (use.handle.slot >= slots_.size()) slots_.resize(use.handle.slot + 1);
   slots_[use.handle.slot] = value;
+  if (use.cell != 0) {
+    RecordedValue& held = cells_[use.cell];
+    if (Supersedes(value, held)) held = value;
+  }
   if (use.state != 0 && !value.value.stats.finite()) {
     non_finite_states_[use.state] = value;
   } else if (const auto bad = non_finite_states_.find(use.state); bad != non_finite_states_.end()) {
-    // A sound part of a tensor says nothing of the rest.
-    if (value.value.stats.count >= bad->second.value.stats.count) non_finite_states_.erase(bad);
+    if (Supersedes(value, bad->second)) non_finite_states_.erase(bad);
   }
   return true;
 }
@@ -263,9 +299,10 @@ void ProcessLog::CloseStep(bool finished, uint32_t next) {
   segment_.operators.assign(rest.operators.begin(), rest.operators.end());
   segment_.values.assign(rest.values.begin(), rest.values.end());
   segment_.scalars = std::move(rest.scalars);
+  segment_.launches = std::move(rest.launches);
 }
 
-void ProcessLog::Finish(uint64_t dropped_records) {
+void ProcessLog::Finish(uint64_t dropped_records, uint64_t lost_gpu_records) {
   const bool scanned = step_.scanned();
   if (update_end_) CloseStep(true, step_.step() + 1);
   step_.set_scanned(scanned);
@@ -276,6 +313,7 @@ void ProcessLog::Finish(uint64_t dropped_records) {
   trace::Packet packet;
   trace::End& end = *packet.mutable_end();
   end.set_dropped_records(dropped_records);
+  end.set_lost_gpu_records(lost_gpu_records);
   end.set_novel_segments_not_kept(retention_.novel_segments_not_kept());
   for (const auto& [state, value] : non_finite_states_) {
     ToProto(value, definitions_, *end.add_non_finite_states());

@@ -17,7 +17,7 @@ class ProcessLog {
   bool Consume(std::span<const std::byte> bytes);
 
   // Writes what was held back, and the End packet.
-  void Finish(uint64_t dropped_records);
+  void Finish(uint64_t dropped_records, uint64_t lost_gpu_records = 0);
 
   // How many steps have had a kind of non-finite value that was new at its site.
   uint64_t events() const { return events_; }
@@ -32,8 +32,10 @@ class ProcessLog {
   bool Handle(const wire::UpdateEnd& record, wire::RecordParser& rest);
   bool Handle(const wire::StepBegin& record, wire::RecordParser& rest);
   bool Handle(const wire::OutermostCall& record, wire::RecordParser& rest);
+  bool Handle(const wire::Pass& record, wire::RecordParser& rest);
 
   const RecordedValue* Find(wire::Handle handle) const;
+  RecordedValue NewValue(const wire::Value& value, const RecordedValue* parent);
   bool Store(const RecordedValue& value);
   void AddToStep(const RecordedOperator& op);
   void CloseSegment();
@@ -47,7 +49,9 @@ class ProcessLog {
   Retention retention_;
   Summaries summaries_;
 
+  uint64_t last_id_ = 0;
   std::vector<RecordedValue> slots_;
+  absl::flat_hash_map<uint32_t, RecordedValue> cells_;
   std::map<uint32_t, RecordedValue> non_finite_states_;
 
   Segment segment_;
@@ -64,6 +68,7 @@ class ProcessLog {
   std::vector<wire::Use> uses_;
   std::vector<wire::Value> values_;
   std::vector<wire::Scalar> scalars_;
+  std::vector<wire::Launch> launches_;
 };
 
 }  // namespace floatscope

@@ -14,9 +14,9 @@
 #include "absl/time/clock.h"
 #include "proto/trace_folder.h"
 #include "tracer/recorder/adapter_cache.h"
+#include "tracer/recorder/joiner.h"
 #include "tracer/recorder/process_log.h"
 #include "tracer/recorder/text.h"
-#include "tracer/wire/ring.h"
 
 namespace floatscope {
 namespace {
@@ -49,48 +49,43 @@ bool IsRunning(pid_t pid) {
 // One traced process: its ring and its file.
 class Recorder::Process {
  public:
-  Process(pid_t pid, void* memory, std::unique_ptr<TraceWriter> file, const std::string& host)
+  Process(pid_t pid, wire::SharedMemory* memory, std::unique_ptr<TraceWriter> file,
+          const std::string& host)
       : pid_(pid),
         memory_(memory),
-        ring_(memory, wire::kRingBytes),
+        ring_(memory->ring.data(), memory->ring.size()),
         file_(std::move(file)),
-        log_(*file_, host, pid) {}
+        log_(*file_, host, pid),
+        joiner_(ring_, memory->gpus, [this](auto record) { return log_.Consume(record); }) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
-  ~Process() { munmap(memory_, wire::kRingBytes); }
+  ~Process() { munmap(memory_, sizeof(*memory_)); }
 
   pid_t pid() const { return pid_; }
   uint64_t events() const { return log_.events(); }
+  bool overflowed() const { return ring_.dropped() != 0; }
 
   // Returns true if the ring may hold more.
-  bool Drain(size_t byte_limit) {
-    for (size_t bytes = 0; bytes < byte_limit && !corrupt_; bytes += record_.size()) {
-      const wire::Ring::Popped popped = ring_.Pop(record_);
-      if (popped == wire::Ring::Popped::kEmpty) return false;
-      corrupt_ = popped == wire::Ring::Popped::kCorrupt || !log_.Consume(record_);
-    }
-    return !corrupt_;
-  }
+  bool Drain(size_t byte_limit) { return joiner_.Drain(byte_limit); }
 
   void Finish() {
-    Drain(wire::kRingBytes);
-    log_.Finish(ring_.dropped());
+    joiner_.Finish();
+    log_.Finish(ring_.dropped(), joiner_.lost_records());
   }
 
   absl::Status Flush() {
     absl::Status written = file_->Flush();
-    if (!corrupt_) return written;
+    if (!joiner_.corrupt()) return written;
     return absl::DataLossError(absl::StrCat("process ", pid_, " overwrote its trace buffer"));
   }
 
  private:
   pid_t pid_;
-  void* memory_;
+  wire::SharedMemory* memory_;
   wire::Ring ring_;
   std::unique_ptr<TraceWriter> file_;
   ProcessLog log_;
-  std::vector<std::byte> record_;
-  bool corrupt_ = false;
+  Joiner joiner_;
 };
 
 Recorder::Recorder(Options options) : options_(std::move(options)), host_(HostName()) {
@@ -142,6 +137,9 @@ void Recorder::Serve(wire::Descriptor connection, pid_t peer) {
   } else if (fields[0] == wire::kProblem && fields.size() == 2) {
     Report(absl::StrCat("a process went on untraced: ", fields[1]));
     wire::Send(connection, {});
+  } else if (fields[0] == wire::kNotice && fields.size() == 3) {
+    Report(fields[1], fields[2] == "1");
+    wire::Send(connection, {});
   } else if (fields[0] == wire::kAdapter && fields.size() == 3) {
     // On a thread, so that the other processes' rings are drained during a build.
     Adapter& adapter = adapters_[fields];
@@ -155,24 +153,25 @@ void Recorder::Serve(wire::Descriptor connection, pid_t peer) {
 }
 
 void Recorder::Attach(const wire::Descriptor& connection, pid_t peer) {
+  constexpr size_t kBytes = sizeof(wire::SharedMemory);
   // Sealed, because reading memory that the other end had cut short would kill the recorder.
   const wire::Descriptor ring(memfd_create("floatscope", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  const bool sized = ring && ftruncate(ring.get(), wire::kRingBytes) == 0 &&
+  const bool sized = ring && ftruncate(ring.get(), kBytes) == 0 &&
                      fcntl(ring.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0;
   void* memory =
-      sized ? mmap(nullptr, wire::kRingBytes, PROT_READ | PROT_WRITE, MAP_SHARED, ring.get(), 0)
-            : MAP_FAILED;
+      sized ? mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, ring.get(), 0) : MAP_FAILED;
   auto file = memory == MAP_FAILED
                   ? SystemError("create shared memory")
                   : TraceWriter::Create(TraceFilePath(options_.folder, host_, peer,
                                                       absl::ToUnixMillis(absl::Now())));
   if (!file.ok()) {
-    if (memory != MAP_FAILED) munmap(memory, wire::kRingBytes);
+    if (memory != MAP_FAILED) munmap(memory, kBytes);
     Report(std::string(file.status().message()));
     wire::Send(connection, {});
     return;
   }
-  processes_.push_back(std::make_unique<Process>(peer, memory, *std::move(file), host_));
+  processes_.push_back(std::make_unique<Process>(peer, static_cast<wire::SharedMemory*>(memory),
+                                                 *std::move(file), host_));
   ++process_files_;
   wire::Send(connection, {wire::kAttach}, ring.get());
 }
@@ -215,17 +214,22 @@ void Recorder::Tidy() {
     if (const absl::Status status = process->Flush(); !status.ok()) {
       Report(absl::StrCat("part of the run was not recorded: ", status.message()));
     }
+    if (process->overflowed() && !std::exchange(said_overflow_, true)) {
+      options_.say(
+          "a buffer is full, so records are being dropped: the recorder or a GPU has fallen "
+          "behind; --every N makes fewer");
+    }
     return ended;
   });
   next_tidy_ = std::chrono::steady_clock::now() + kTidyInterval;
 }
 
-void Recorder::Report(const std::string& problem) {
+void Recorder::Report(const std::string& problem, bool fatal) {
   if (!problems_.insert(problem).second) return;
   options_.say(problem);
   trace::Packet packet;
   packet.mutable_blind_spot()->set_reason(ValidUtf8(problem));
-  packet.mutable_blind_spot()->set_fatal(true);
+  packet.mutable_blind_spot()->set_fatal(fatal);
   own_file_->Add(packet);
   own_file_->Flush().IgnoreError();  // Finish reports it.
 }

@@ -55,7 +55,7 @@ class Recorder {
   void Serve(wire::Descriptor connection, pid_t peer);
   void Attach(const wire::Descriptor& connection, pid_t peer);
   void AnswerAdapterRequests();
-  void Report(const std::string& problem);
+  void Report(const std::string& problem, bool fatal = true);
 
   Options options_;
   std::string host_;
@@ -68,6 +68,7 @@ class Recorder {
   std::map<std::vector<std::string>, Adapter> adapters_;
   std::list<std::pair<wire::Descriptor, Adapter>> adapter_requests_;
   std::set<std::string> problems_;
+  bool said_overflow_ = false;
   std::chrono::steady_clock::time_point next_tidy_;
 };
 

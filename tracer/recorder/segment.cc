@@ -28,16 +28,18 @@ Segment Segment::SplitOff(size_t first) {
   rest.operators = TakeFrom(operators, first);
   rest.values = TakeFrom(values, head.first_value);
   rest.scalars = TakeFrom(scalars, head.first_scalar);
+  rest.launches = TakeFrom(launches, head.first_launch);
   for (RecordedOperator& op : rest.operators) {
     op.first_value -= head.first_value;
     op.first_scalar -= head.first_scalar;
+    op.first_launch -= head.first_launch;
   }
   return rest;
 }
 
 void ToProto(const RecordedValue& recorded, const Definitions& definitions, trace::Value& out) {
   const wire::Value& value = recorded.value;
-  out.set_id(value.use.handle.id);
+  out.set_id(recorded.id);
   out.set_dtype(static_cast<trace::DType>(value.dtype));
   out.mutable_shape()->Add(value.shape.begin(), value.shape.begin() + value.rank);
   out.set_provenance(static_cast<trace::Value::Provenance>(value.provenance));
@@ -45,6 +47,7 @@ void ToProto(const RecordedValue& recorded, const Definitions& definitions, trac
     if (source != 0) out.add_sources(source);
   }
   out.set_lineage(recorded.lineage);
+  out.set_foreign_launches(recorded.foreign_launches);
   out.set_state(value.use.state);
   out.set_argument(definitions.Text(value.use.argument));
   out.set_element(value.use.element);
@@ -73,6 +76,7 @@ void ToProto(const Segment& segment, const Definitions& definitions, trace::Segm
     op.set_micro_batch(recorded.micro_batch);
     op.set_autocast(static_cast<trace::DType>(record.autocast));
     op.set_device(NameOf(record.device));
+    op.set_device_index(record.device_index);
     op.set_threw(record.threw != 0);
     op.set_seeds_backward(recorded.seeds_backward);
     op.set_unscanned_input(record.unscanned_input != 0);
@@ -86,6 +90,12 @@ void ToProto(const Segment& segment, const Definitions& definitions, trace::Segm
       trace::Scalar& scalar = *op.add_scalars();
       scalar.set_argument(definitions.Text(from.argument));
       scalar.set_value(from.value);
+    }
+    for (const auto& from :
+         std::span(segment.launches).subspan(recorded.first_launch, record.launches)) {
+      trace::Launch& launch = *op.add_launches();
+      launch.set_kernel(from.kernel);
+      launch.set_stream(from.stream);
     }
   }
 }

@@ -15,8 +15,10 @@ namespace floatscope {
 // See trace.Value.
 struct RecordedValue {
   wire::Value value;
+  uint64_t id;  // Not its handle's, which every replay of a graph has again.
   uint64_t lineage;
   std::array<uint64_t, 4> sources;
+  uint32_t foreign_launches;
 };
 
 struct RecordedOperator {
@@ -26,6 +28,7 @@ struct RecordedOperator {
   bool seeds_backward;
   size_t first_value;  // Its inputs, then its outputs.
   size_t first_scalar;
+  size_t first_launch;
 };
 
 struct Segment {
@@ -44,6 +47,7 @@ struct Segment {
   std::vector<RecordedOperator> operators;
   std::vector<RecordedValue> values;
   std::vector<wire::Scalar> scalars;
+  std::vector<wire::Launch> launches;
 };
 
 void ToProto(const RecordedValue& recorded, const Definitions& definitions, trace::Value& out);

@@ -1,7 +1,11 @@
 #include "tracer/recorder/symbolizer.h"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <memory>
 #include <span>
 
 #include "absl/strings/match.h"
@@ -73,6 +77,13 @@ std::vector<Symbol> Symbolize(const std::string& object, const std::vector<uint6
                    std::span(symbols).subspan(at, count));
   }
   return symbols;
+}
+
+std::string Demangled(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;  // "f" would become "float".
+  const std::unique_ptr<char, decltype(&std::free)> name(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);
+  return name ? name.get() : symbol;
 }
 
 }  // namespace floatscope

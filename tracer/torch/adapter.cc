@@ -15,6 +15,7 @@
 #include <memory>
 
 #include "tracer/torch/operator_table.h"
+#include "tracer/torch/streams.h"
 #include "tracer/torch/tensors.h"
 
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR < 204
@@ -187,8 +188,11 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
   scope->op = &op;
   FloatscopeCall call{op.name, op.role, dispatch.autocast, InBackward(), dispatch.records_grad};
   call.sequence = SequenceOf(function);
-  const bool training = op.training_flag < 0 || !values[op.training_flag].isBool() ||
-                        values[op.training_flag].toBool();
+  const auto flag = [&](int index, bool otherwise) {
+    return index >= 0 && values[index].isBool() ? values[index].toBool() : otherwise;
+  };
+  const bool training = flag(op.training_flag, true);
+  call.non_blocking = flag(op.non_blocking_flag, false);
   Tensors inputs;
   c10::SmallVector<FloatscopeScalar, 8> scalars;
   for (size_t i = 0; i < values.size(); ++i) {
@@ -333,6 +337,8 @@ void FillIn(FloatscopeAdapter& adapter) {
     State::set_disabled_state(before);
   };
   adapter.thread_count = at::get_num_threads;
+  adapter.current_stream = CurrentStream;
+  adapter.is_muted = [] { return muted; };
 }
 
 }  // namespace

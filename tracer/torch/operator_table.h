@@ -40,8 +40,9 @@ struct Operator {
   FloatscopeRole role = kFsOrdinary;
   c10::DispatchKeySet autocast_kernels;
   std::vector<Argument> arguments;
-  std::vector<bool> new_returns;  // False for one that is an argument again.
+  std::vector<bool> new_returns;  // False for one that is an argument again, or holds no values.
   int training_flag = -1;
+  int non_blocking_flag = -1;
   const char* blind_spot = nullptr;
 };
 
@@ -99,6 +100,11 @@ inline bool IgnoresFirstArgument(std::string_view space, std::string_view name) 
                         "_foreach_zero_"});
 }
 
+// What CUDA's fused attention keeps for its backward pass is padded with +inf, or never written.
+inline bool IsAttentionScratch(std::string_view name, std::string_view tensor) {
+  return Contains(name, "attention") && (EndsWith(tensor, "sumexp") || tensor == "debug_attn_mask");
+}
+
 inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProbe& probe) {
   const c10::FunctionSchema& schema = handle.schema();
   const std::string_view full = schema.name();
@@ -129,9 +135,12 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
     c10::TypePtr type = declared.type();
     if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
     if (declared.name() == "training") op.training_flag = static_cast<int>(op.arguments.size());
+    if (declared.name() == "non_blocking")
+      op.non_blocking_flag = static_cast<int>(op.arguments.size());
     Argument& argument = op.arguments.emplace_back();
     argument.name = probe.intern(declared.name().c_str());
-    argument.read = !declared.is_out() && !(first && IgnoresFirstArgument(space, name));
+    argument.read = !declared.is_out() && !(first && IgnoresFirstArgument(space, name)) &&
+                    !IsAttentionScratch(name, declared.name());
     argument.written = (declared.alias_info() != nullptr && declared.alias_info()->isWrite()) ||
                        (first && op.treatment == Treatment::kCollective);
     argument.running_statistic = updates_statistics && StartsWith(declared.name(), "running_");
@@ -142,7 +151,8 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
   }
   for (const c10::Argument& result : schema.returns()) {
     op.new_returns.push_back(result.alias_info() == nullptr &&
-                             op.treatment != Treatment::kCollective);
+                             op.treatment != Treatment::kCollective &&
+                             !IsAttentionScratch(name, result.name()));
   }
   return op;
 }

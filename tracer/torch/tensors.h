@@ -74,6 +74,7 @@ inline Description DescribeTensor(const c10::TensorImpl* impl, FloatscopeTensor&
   tensor.strides = impl->strides().data();
   tensor.rank = static_cast<uint32_t>(impl->dim());
   tensor.device = impl->is_cpu() ? kFsCpu : (impl->is_cuda() ? kFsCuda : kFsOtherDevice);
+  tensor.device_index = impl->is_cuda() ? impl->device().index() : int8_t{0};
   return {true, nullptr};
 }
 

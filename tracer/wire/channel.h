@@ -17,13 +17,16 @@ namespace floatscope::wire {
 // Environment variables through which `floatscope run` reaches every process of the command.
 inline constexpr const char* kSocketVariable = "FLOATSCOPE_SOCKET";
 inline constexpr const char* kSamplingVariable = "FLOATSCOPE_SAMPLING";  // "every:first:end"
+inline constexpr const char* kNoCuptiVariable = "FLOATSCOPE_NO_CUPTI";
 
 // {kAdapter, libtorch_cpu's path, "1" for the C++11 string ABI or "0"} -> {adapter's path}, or {}.
 inline constexpr const char* kAdapter = "adapter";
-// {kAttach} -> {kAttach} with a ring's descriptor, or {}.
+// {kAttach} -> {kAttach} with the descriptor of a SharedMemory, or {}.
 inline constexpr const char* kAttach = "attach";
 // {kProblem, why this process is not traced any further} -> {}.
 inline constexpr const char* kProblem = "problem";
+// {kNotice, what will not be seen, "1" if that leaves the trace incomplete or "0"} -> {}.
+inline constexpr const char* kNotice = "notice";
 
 class Descriptor {
  public:

@@ -24,6 +24,8 @@ enum class Type : uint32_t {
   kModule,
   kState,
   kSite,
+  kKernel,
+  kGpu,
   kBlindSpot,
   // Events: dropped and counted when the ring is full.
   kProcess,
@@ -33,6 +35,8 @@ enum class Type : uint32_t {
   kUpdateEnd,
   kStepBegin,
   kOutermostCall,
+  kPass,
+  kInGraph,
 };
 
 // These match the enums of proto/trace.proto.
@@ -111,13 +115,26 @@ struct Site {
   Role role;
 };
 
+struct Kernel {
+  static constexpr Type kType = Type::kKernel;
+  uint32_t id;
+  StringId symbol;
+};
+
+struct Gpu {
+  static constexpr Type kType = Type::kGpu;
+  uint32_t index;
+  StringId name;
+};
+
 struct BlindSpot {
   static constexpr Type kType = Type::kBlindSpot;
   StringId reason;
 };
 
 // Both ends keep a table of the values that are alive. A slot is used again after its value dies,
-// and the id tells a reader whether the slot still holds the value meant.
+// and the id tells a reader whether the slot still holds the value meant. In a graph, a handle
+// stands for the value of the latest replay.
 struct Handle {
   uint64_t id;
   uint32_t slot;
@@ -130,6 +147,9 @@ struct Use {
   StringId argument;
   uint32_t element;
   uint32_t state;
+  // Names a storage that a graph uses. The probe does not see replays, so only the recorder can
+  // know what such a storage held last.
+  uint32_t cell;
 };
 
 struct Value {
@@ -140,6 +160,14 @@ struct Value {
   uint8_t rank;
   DType dtype;
   Provenance provenance;
+  // If this is not 0, `stats` has only the count, and that GPU (from 1) owes the rest.
+  uint8_t gpu;
+  uint32_t ticket;
+};
+
+struct Launch {
+  uint32_t kernel;
+  uint32_t stream;
 };
 
 struct Scalar {
@@ -152,9 +180,10 @@ struct Observation {
   static constexpr Type kType = Type::kObservation;
   Value value;
   uint32_t sources;
+  uint32_t foreign_launches;
 };
 
-// Followed by a Use for each input, a Value for each output, and the Scalars.
+// Followed by a Use for each input, a Value for each output, the Scalars and the Launches.
 struct Operator {
   static constexpr Type kType = Type::kOperator;
   uint32_t site;
@@ -162,8 +191,10 @@ struct Operator {
   uint32_t inputs;
   uint32_t outputs;
   uint32_t scalars;
+  uint32_t launches;
   DType autocast;
   Device device;
+  uint8_t device_index;
   uint8_t threw;
   uint8_t unscanned_input;
 };
@@ -188,6 +219,19 @@ struct StepBegin {
 // No optimizer exists, and the outermost module is called: this step needs no update to count.
 struct OutermostCall {
   static constexpr Type kType = Type::kOutermostCall;
+};
+
+// A forward or backward pass runs, so a step begins if an update has ended. It takes the place of
+// StepBegin once a graph exists, since the probe cannot count the steps of replays.
+struct Pass {
+  static constexpr Type kType = Type::kPass;
+  uint8_t scanned;
+};
+
+// Followed by an event, type and all, that happens at each replay of a CUDA graph and not now.
+struct InGraph {
+  static constexpr Type kType = Type::kInGraph;
+  uint32_t graph;
 };
 
 // Puts one record together at a time.

@@ -1,0 +1,55 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kForeignKernel = {"foreign-kernel",
+                             "inf or NaN appeared after a GPU kernel that is none of torch's",
+                             R"(What it is
+  A kernel was launched outside torch's operators, by Triton, apex, NCCL or an
+  extension, and a tensor that had been sound, or was new, held inf or NaN when
+  it was next read.
+
+When it is reported
+  When the value did harm, and no other non-finite value was waiting to be read
+  when the kernel ran. A launch does not say which tensors it touches, so the
+  finding is only likely. It names the last such kernel before the read, and
+  lists the others that ran since the tensor was last seen.
+
+What to do
+  Put torch's own operators in the kernel's place for one run: if the fault
+  stays, floatscope then names the operator. Or register the kernel with
+  torch.library.custom_op, so that its inputs and outputs are checked. Look for
+  a sum or an exp in half precision, and for elements of a torch.empty that the
+  kernel never writes.
+)"};
+
+void DescribeForeignKernel(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const trace::Value& value = *origin.value;
+  const auto name_of = [&](const Node& launch) {
+    const auto kernels = KernelsOf(facts, launch);
+    return kernels.empty() ? std::string("unnamed") : ShortKernelName(kernels[0]);
+  };
+  const std::string name = name_of(*origin.node);
+  const std::string tensor = value.state() != 0
+                                 ? absl::StrCat("`", facts.places.StateName(value.state()), "`")
+                                 : "a tensor";
+  finding.set_kind(std::string(kForeignKernel.name));
+  finding.set_confidence("likely");
+  finding.set_message(
+      absl::StrCat("kernel `", name, "` left ", HasNan(value) ? "NaN" : "inf", " in ", tensor));
+  AddEvidence(finding, "tensor", absl::StrCat(TypeAndShape(value), ": ", NonFiniteCounts(value)));
+  AddEvidence(finding, "read by", facts.places.Subject(*origin.reader->site));
+  std::vector<std::string> others;
+  for (const Node* launch : facts.graph.LaunchesBefore(*origin.reader, value)) {
+    if (name_of(*launch) != name) AddOnce(others, name_of(*launch));
+  }
+  if (!others.empty()) AddEvidence(finding, "or", Listed(others, 3) + " may have written it");
+  AddFix(finding, "rerun",
+         "run once with torch's own operators in its place, to see which step of it fails");
+}
+
+}  // namespace floatscope

@@ -1,0 +1,26 @@
+// Hears of every kernel launch in the process, through CUPTI.
+//
+// A process can have one subscriber, and profilers need that place. So nothing but the names of
+// kernels may depend on this, and it gives way.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "tracer/cuda/device.h"
+
+namespace floatscope::cuda {
+
+// Called on the launching thread, inside the driver's call: neither may call CUDA, or throw.
+struct LaunchHooks {
+  void (*kernel)(const char* symbol, Stream stream);
+  void (*graph)();
+};
+
+// Uses the libcupti that the program has loaded. Returns why it could not, if so.
+std::optional<std::string> WatchLaunches(LaunchHooks hooks);
+
+// Gives up the subscription for good. Returns true if there was one.
+bool StopWatchingLaunches();
+
+}  // namespace floatscope::cuda

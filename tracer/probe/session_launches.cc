@@ -1,0 +1,95 @@
+// The session's part in what GPUs do besides scanning: the program's own launches, and its exit.
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tracer/probe/notice.h"
+#include "tracer/probe/per_thread.h"
+#include "tracer/probe/session.h"
+
+namespace floatscope::probe {
+namespace {
+
+constexpr size_t kMaxLaunchesPerOperator = 16;
+constexpr const char* kWithoutCupti =
+    "kernels are not named, nor those from outside torch's operators seen";
+
+}  // namespace
+
+void Session::OnGpuOpened(int index, const std::string& name) {
+  {
+    const std::lock_guard lock(mutex_);
+    emitter_.Define(wire::Gpu{static_cast<uint32_t>(index), emitter_.Intern(name)});
+    if (std::exchange(has_gpu_, true)) return;
+  }
+  // Handlers run in reverse, so this one comes before the one that shuts CUDA down.
+  std::atexit(callbacks_.at_exit);
+  if (std::getenv(wire::kNoCuptiVariable) != nullptr) {
+    BlindSpot((std::string(kWithoutCupti) + ", as --no-cupti asks").c_str());
+  } else if (const auto refusal = cuda::WatchLaunches(callbacks_.launches)) {
+    Notice(std::string(kWithoutCupti) + ": " + *refusal);
+  }
+}
+
+void Session::NoteCuptiYielded() {
+  Notice(std::string("a profiler has asked for CUPTI and got it; from there on, ") + kWithoutCupti);
+}
+
+void Session::NoteLaunch(const char* symbol, cuda::Stream stream) {
+  if (GpuScanner::IsLaunching() || is_loader_worker_) return;
+  auto& thread = PerThread<Thread>();
+  if (thread.open.empty() && adapter_.is_muted()) return;  // In an operator that is not recorded.
+  std::unique_lock lock(mutex_);
+  const wire::Launch launch = {KernelOf(symbol), StreamOf(stream).number};
+  if (!thread.open.empty()) {
+    std::vector<wire::Launch>& launches = thread.open.back()->launches;
+    if (launches.size() < kMaxLaunchesPerOperator &&
+        (launches.empty() || launches.back().kernel != launch.kernel)) {
+      launches.push_back(launch);
+    }
+    return;
+  }
+
+  // The driver may not be asked here, so this is as of the stream's latest operator.
+  const uint32_t graph = StreamOf(stream).graph;
+  if (graph == 0 && !clock_.scanning()) return dataflow_.LoseTrack();
+  lock.unlock();
+  const Position position = locator_->LocateAtOnce();
+  if (thread.id == 0) thread.id = ++threads_;
+  lock.lock();
+  const FloatscopeCall call{.name = emitter_.Intern("cuda::launch"),
+                            .in_backward = !thread.nodes.empty(),
+                            .sequence = {0, -1}};
+  Arrive(position, call.sequence, call.in_backward, graph);
+  dataflow_.NoteForeignLaunch();
+  emitter_.Send(graph,
+                wire::Operator{.site = SiteOf(call, position, thread),
+                               .thread = thread.id,
+                               .launches = 1,
+                               .device = wire::Device::kCuda,
+                               .device_index = static_cast<uint8_t>(gpus_.latest()),
+                               .unscanned_input = position.in_compiled_code},
+                std::span(&launch, 1));
+}
+
+// A graph can write tensors that no operator in its capture was seen to touch.
+void Session::NoteGraphLaunch() {
+  const std::lock_guard lock(mutex_);
+  dataflow_.DistrustGpus();
+}
+
+void Session::AtExit() { gpus_.Finish(); }
+
+uint32_t Session::KernelOf(const char* symbol) {
+  const wire::StringId name = emitter_.Intern(symbol);
+  uint32_t& id = kernels_[name];
+  if (id == 0) id = emitter_.DefineNew(wire::Kernel{.symbol = name});
+  return id;
+}
+
+Session::KnownStream& Session::StreamOf(cuda::Stream stream) {
+  return streams_.try_emplace(stream, KnownStream{static_cast<uint32_t>(streams_.size())})
+      .first->second;
+}
+
+}  // namespace floatscope::probe
