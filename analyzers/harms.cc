@@ -94,7 +94,7 @@ class HarmFinder {
   static bool BeganInTheModel(const Link& link) {
     const trace::Site& site = *link.origin->node->site;
     if (site.phase() == trace::BACKWARD || link.cause == Cause::kOtherRank) return false;
-    return site.module() != 0 || link.cause == Cause::kOverflow;
+    return site.module() != 0 || link.cause == Cause::kOverflow || link.cause == Cause::kForeign;
   }
 
   // A scaler overflows the backward pass on purpose, to find the largest scale that fits.

@@ -1,9 +1,16 @@
+add_library(floatscope_test_main OBJECT unit/main.cc)
+target_link_libraries(floatscope_test_main PUBLIC Catch2::Catch2)
+
 add_executable(floatscope_unit_tests
+  unit/joiner_test.cc
   unit/kernels_test.cc
-  unit/main.cc
   unit/recorder_test.cc
   unit/ring_test.cc
   unit/trace_file_test.cc
   unit/wording_test.cc)
 target_link_libraries(floatscope_unit_tests PRIVATE
-  floatscope_formats floatscope_kernels floatscope_recorder Catch2::Catch2)
+  floatscope_formats floatscope_kernels floatscope_recorder floatscope_test_main)
+
+if(FLOATSCOPE_HAS_CUDA)
+  add_subdirectory(gpu)
+endif()

@@ -28,7 +28,9 @@ def compile_flags() -> list[str]:
 
 def link_flags() -> list[str]:
     libraries = (PACKAGE / "lib/libtorch_cpu.so").resolve().parent
-    return [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-lc10"]
+    # libtorch is empty, but brings in the CUDA backend if there is one.
+    backends = ["-Wl,--no-as-needed", "-ltorch", "-Wl,--as-needed"]
+    return [f"-L{libraries}", f"-Wl,-rpath,{libraries}", *backends, "-ltorch_cpu", "-lc10"]
 
 
 if __name__ == "__main__":

@@ -3,8 +3,10 @@
 //
 //   make -C samples/libtorch && floatscope run -- samples/libtorch/train
 //
-// With --fixed the sum is taken in float32.
+// With --fixed the sum is taken in float32. --device NAME chooses the device; the default is cuda,
+// where there is one.
 
+#include <torch/cuda.h>
 #include <torch/nn/modules/linear.h>
 #include <torch/optim/sgd.h>
 #include <torch/utils.h>
@@ -33,15 +35,15 @@ struct Classifier : torch::nn::Module {
   torch::nn::Linear head = register_module("head", torch::nn::Linear(kFeatures, kClasses));
 };
 
-void Train(bool fixed) {
+void Train(bool fixed, torch::Device device) {
   torch::manual_seed(0);
   Classifier model(fixed ? torch::kFloat : torch::kHalf);
-  model.to(torch::kHalf);
+  model.to(device, torch::kHalf);
   torch::optim::SGD optimizer(model.parameters(), /*defaults=*/0.5);
   for (int step = 0; step < 12; ++step) {
     const torch::Tensor samples = torch::randn({kBatch, kFeatures}) * (step == 8 ? 100 : 10);
-    const torch::Tensor labels = samples.narrow(1, 0, kClasses).argmax(1);
-    const torch::Tensor logits = model.Forward(samples.to(torch::kHalf));
+    const torch::Tensor labels = samples.narrow(1, 0, kClasses).argmax(1).to(device);
+    const torch::Tensor logits = model.Forward(samples.to(device, torch::kHalf));
     const torch::Tensor loss = torch::cross_entropy_loss(logits.to(torch::kFloat), labels);
     optimizer.zero_grad();
     loss.backward();
@@ -52,4 +54,19 @@ void Train(bool fixed) {
 
 }  // namespace
 
-int main(int argc, char** argv) { Train(argc > 1 && std::string_view(argv[1]) == "--fixed"); }
+int main(int argc, char** argv) {
+  bool fixed = false;
+  const char* device = torch::cuda::is_available() ? "cuda" : "cpu";
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view word = argv[i];
+    if (word == "--fixed") {
+      fixed = true;
+    } else if (word == "--device" && i + 1 < argc) {
+      device = argv[++i];
+    } else {
+      std::fprintf(stderr, "usage: %s [--fixed] [--device NAME]\n", argv[0]);
+      return 2;
+    }
+  }
+  Train(fixed, torch::Device(device));
+}

@@ -13,8 +13,8 @@ BUILDING = "building the adapter for torch"
 # more could take the place of a symbol or a library that the user's program needs.
 C_RUNTIME = {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
 ALLOWED = {
-    "preload": (set(), C_RUNTIME),
-    "probe": ({"floatscope_attach"}, C_RUNTIME | {"libm", "libgcc_s"}),
+    "preload": ({"cuptiSubscribe", "cuptiSubscribe_v2"}, C_RUNTIME),
+    "probe": ({"floatscope_attach", "floatscope_yield_cupti"}, C_RUNTIME | {"libm", "libgcc_s"}),
     "adapter": (
         {"floatscope_install"},
         C_RUNTIME | {"libm", "libgcc_s", "libstdc++", "libtorch_cpu", "libc10"},

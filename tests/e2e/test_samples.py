@@ -9,7 +9,7 @@ SEGMENTER = ROOT / "samples/range_segmenter.py"
 
 
 def test_segmenter(floatscope, each_python):
-    traced = floatscope.trace(each_python, SEGMENTER)
+    traced = floatscope.trace(each_python, SEGMENTER, "--device", "cpu")
     finding = traced.only_alarm()
     expected = {
         "kind": "overflow",
@@ -49,7 +49,7 @@ def test_segmenter(floatscope, each_python):
 
 
 def test_the_proposed_island_cures_the_segmenter(floatscope, python):
-    traced = floatscope.trace(python, SEGMENTER, "--fixed")
+    traced = floatscope.trace(python, SEGMENTER, "--device", "cpu", "--fixed")
     traced.assert_quiet()
     assert "nan" not in traced.stdout
     assert "no problem found\n" in traced.stderr

@@ -4,13 +4,13 @@
 #include <bit>
 #include <cstring>
 #include <limits>
-#include <numeric>
 #include <random>
 #include <thread>
 #include <vector>
 
 #include "kernels/cpu/scan.h"
 #include "tests/unit/catch.h"
+#include "tests/unit/kernel_cases.h"
 
 namespace floatscope {
 namespace {
@@ -18,28 +18,7 @@ namespace {
 constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-// The oracle decodes each element to a number, from the formats' definitions and not from the
-// table under test, and then compares numbers.
-struct Definition {
-  DType dtype;
-  int exponent_bits;
-  int mantissa_bits;
-  int bias;
-  double limit;
-};
-
-const std::vector<Definition> kDefinitions = {
-    {DType::kFloat16, 5, 10, 15, 65504},
-    {DType::kBFloat16, 8, 7, 127, 0x1.fep127},
-    {DType::kFloat32, 8, 23, 127, std::numeric_limits<float>::max()},
-    {DType::kFloat64, 11, 52, 1023, std::numeric_limits<double>::max()},
-    {DType::kFloat8E4M3FN, 4, 3, 7, 448},
-    {DType::kFloat8E5M2, 5, 2, 15, 57344},
-    {DType::kFloat8E4M3FNUZ, 4, 3, 8, 240},
-    {DType::kFloat8E5M2FNUZ, 5, 2, 16, 57344},
-    {DType::kFloat8E8M0FNU, 8, 0, 127, 0x1p127},
-};
-
+// The oracle decodes each element to a number, and then compares numbers.
 double ValueOf(uint64_t bits, const Definition& type) {
   const uint64_t top = (uint64_t{1} << type.exponent_bits) - 1;
   const uint64_t mantissa = bits & ((uint64_t{1} << type.mantissa_bits) - 1);
@@ -104,32 +83,6 @@ Summary Summarize(const RawStats& stats, DType dtype) {
   return result;
 }
 
-std::vector<std::byte> Pack(const std::vector<uint64_t>& patterns, DType dtype, size_t shift = 0) {
-  const size_t bytes = FormatOf(dtype).bytes;
-  std::vector<std::byte> memory(shift + patterns.size() * bytes);
-  for (size_t i = 0; i < patterns.size(); ++i) {
-    std::memcpy(&memory[shift + i * bytes], &patterns[i], bytes);
-  }
-  return memory;
-}
-
-// Ordinary values, with one in `rarity` taken from the edges of the format.
-std::vector<uint64_t> Draw(std::mt19937_64& random, size_t count, DType dtype, uint64_t rarity) {
-  const Format& format = FormatOf(dtype);
-  const uint64_t sign = format.sign_bit();
-  const uint64_t normal = format.min_normal_code();
-  const uint64_t top = std::min(format.max_code, sign - 1);
-  const std::vector<uint64_t> edges = {0, 1, normal - 1, normal, top, top + 1, top + 2, sign - 1};
-  const uint64_t signs = random() % 3;
-  std::vector<uint64_t> patterns(count);
-  for (uint64_t& bits : patterns) {
-    bits = random() % rarity == 0 ? edges[random() % edges.size()] & (sign - 1)
-                                  : normal + random() % (top - normal);
-    if (signs == 1 || (signs == 2 && random() % 2 == 0)) bits |= sign;
-  }
-  return patterns;
-}
-
 void RequireExact(const std::byte* data, const std::vector<uint64_t>& patterns,
                   const Definition& type) {
   const Summary expected = Oracle(patterns, type);
@@ -154,53 +107,25 @@ TEST_CASE("the format table has each type's limit") {
   for (const Definition& type : kDefinitions) CHECK(FormatOf(type.dtype).limit() == type.limit);
 }
 
-TEST_CASE("every 8- and 16-bit pattern is exact, alone and among all the others") {
-  for (const Definition& type : kDefinitions) {
-    const int bytes = FormatOf(type.dtype).bytes;
-    if (bytes > 2) continue;
-    std::vector<uint64_t> all(size_t{1} << (8 * bytes));
-    std::iota(all.begin(), all.end(), 0);
-    RequireExact(Pack(all, type.dtype).data(), all, type);
-    for (const uint64_t bits : all) RequireExact(Pack({bits}, type.dtype).data(), {bits}, type);
-  }
+TEST_CASE("dense buffers are exact") {
+  const DenseCases cases = GENERATE(from_range(kDenseCases));
+  CAPTURE(cases.name);
+  cases.generate([](const Definition& type, const std::vector<uint64_t>& patterns, size_t shift) {
+    RequireExact(Pack(patterns, type.dtype, shift).data() + shift, patterns, type);
+  });
   SUCCEED();
 }
 
-TEST_CASE("every alignment and every length around the vector width is exact") {
-  std::mt19937_64 random(1);
-  for (const Definition& type : kDefinitions) {
-    for (size_t count = 0; count <= 3 * 64 + 1; ++count) {
-      const auto patterns = Draw(random, count, type.dtype, 16);
-      for (size_t shift = 0; shift < 64; ++shift) {
-        RequireExact(Pack(patterns, type.dtype, shift).data() + shift, patterns, type);
-      }
-    }
-  }
-  SUCCEED();
-}
-
-TEST_CASE("long runs of one class do not wrap the lane counters") {
-  for (const Definition& type : kDefinitions) {
-    const Format& format = FormatOf(type.dtype);
-    const uint64_t sign = format.sign_bit();
-    const uint64_t past = (format.max_code + 1) & (sign - 1);
-    for (const uint64_t bits : {uint64_t{0}, uint64_t{1}, sign, sign - 1, past, past | sign}) {
-      const std::vector<uint64_t> patterns(70001, bits);
-      RequireExact(Pack(patterns, type.dtype).data(), patterns, type);
-    }
-  }
-  SUCCEED();
-}
-
-TEST_CASE("random buffers are exact") {
-  std::mt19937_64 random(2);
-  for (const Definition& type : kDefinitions) {
-    for (int round = 0; round < 120; ++round) {
-      const auto patterns = Draw(random, random() % 40000, type.dtype, uint64_t{1} << round % 18);
-      RequireExact(Pack(patterns, type.dtype).data(), patterns, type);
-    }
-  }
-  SUCCEED();
+TEST_CASE("random strided views are exact") {
+  ForEachStridedCase([](const Definition& type, const Layout& layout,
+                        const std::vector<uint64_t>& memory, const std::vector<int64_t>& offsets) {
+    REQUIRE(layout.extent == offsets.back() + 1);
+    std::vector<uint64_t> viewed;
+    viewed.reserve(offsets.size());
+    for (const int64_t offset : offsets) viewed.push_back(memory[offset]);
+    REQUIRE(Summarize(cpu::Scan(Pack(memory, type.dtype).data(), layout, type.dtype), type.dtype) ==
+            Oracle(viewed, type));
+  });
 }
 
 TEST_CASE("nothing outside the buffer is read") {
@@ -216,41 +141,6 @@ TEST_CASE("nothing outside the buffer is read") {
     }
   }
   munmap(pages, 3 * page);
-}
-
-TEST_CASE("random strided views are exact") {
-  std::mt19937_64 random(3);
-  for (int round = 0; round < 1500; ++round) {
-    const Definition& type = kDefinitions[round % kDefinitions.size()];
-    std::vector<int64_t> sizes(random() % 5);
-    std::vector<int64_t> strides(sizes.size());
-    std::vector<int64_t> offsets = {0};
-    for (size_t axis = 0, span = 1; axis < sizes.size(); ++axis) {
-      const bool wide = axis == 0 && sizes.size() <= 2;
-      sizes[axis] = static_cast<int64_t>(1 + random() % (wide ? 5000 : 7));
-      // Adjacent, padded, skipping, overlapping or broadcast.
-      const std::array<size_t, 6> choices = {span, span, span + 3, span * 2, 1, 0};
-      strides[axis] = static_cast<int64_t>(choices[random() % choices.size()]);
-      span = std::max<size_t>(span, sizes[axis] * strides[axis]);
-      const size_t inner = offsets.size();
-      for (int64_t i = 1; i < sizes[axis] && strides[axis] != 0; ++i) {
-        for (size_t j = 0; j < inner; ++j) offsets.push_back(offsets[j] + i * strides[axis]);
-      }
-    }
-    if (round % 2 == 0) {
-      std::reverse(sizes.begin(), sizes.end());
-      std::reverse(strides.begin(), strides.end());
-    }
-    const Layout layout = MakeLayout(sizes, strides).value();
-    REQUIRE(layout.extent == offsets.back() + 1);
-    const auto memory = Draw(random, layout.extent, type.dtype, 50);
-    std::vector<uint64_t> viewed;
-    viewed.reserve(offsets.size());
-    for (const int64_t offset : offsets) viewed.push_back(memory[offset]);
-    CAPTURE(sizes, strides);
-    REQUIRE(Summarize(cpu::Scan(Pack(memory, type.dtype).data(), layout, type.dtype), type.dtype) ==
-            Oracle(viewed, type));
-  }
 }
 
 TEST_CASE("threads give the result of one thread") {

@@ -22,6 +22,18 @@ TEST_CASE("numbers, counts and lists") {
   CHECK(Listed({"a", "b", "c", "d", "e"}, 3) == "a, b and 3 more");
 }
 
+TEST_CASE("kernels' names are cut to what tells them apart") {
+  CHECK(ShortKernelName("ampere_fp16_s16816gemm_fp16_128x64_nn") ==
+        "ampere_fp16_s16816gemm_fp16_128x64_nn");
+  CHECK(ShortKernelName(
+            "void at::native::(anonymous namespace)::softmax<c10::Half, 4>(c10::Half*, int)") ==
+        "softmax<Half, 4>");
+  CHECK(ShortKernelName("void k<at::exp(at::Iterator&)::{lambda(float)#1}>(int)") ==
+        "k<exp(Iterator&){lambda(float)#1}>");
+  CHECK(ShortKernelName("void k<" + std::string(100, 'x') + ">()") ==
+        "k<" + std::string(59, 'x') + "...>");
+}
+
 TEST_CASE("users' text stays text") {
   CHECK(Printable("a\nerror: \x1b[2J \xc2\x9b \xc3\xa9") == "a\\x0aerror: \\x1b[2J \\x9b \xc3\xa9");
   CHECK(ShellWord("runs/a-1") == "runs/a-1");

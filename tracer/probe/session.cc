@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/targets.h"
 #include "tracer/probe/native_locator.h"
+#include "tracer/probe/notice.h"
 #include "tracer/probe/per_thread.h"
 #include "tracer/python/agent.h"
 #include "tracer/wire/channel.h"
@@ -99,7 +100,7 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   }
   const bool ends_update =
       position.in_optimizer || call->role == kFsUnscale || call->role == kFsUpdateScale;
-  const bool scanning = clock_.scanning() || graph != 0;  // A graph is replayed in any step.
+  const bool scanning = clock_.scanning();
   if (!scanning) dataflow_.LoseTrack();
   if (!scanning && call->role == kFsOrdinary) {
     if (ends_update) MarkUpdateEnd(graph);
@@ -275,8 +276,10 @@ void Session::EnsureConnected() {
 }
 
 uint32_t Session::GraphOf(const Queue& queue) {
-  if (queue.graph != 0 && !std::exchange(has_graph_, true) && !clock_.scans_all()) {
-    dataflow_.LoseTrack();  // Replays will read what steps that are not scanned have written.
+  // Replays are not seen here, so steps can no longer be counted; and only scans tell the recorder
+  // where among the operators a replay belongs.
+  if (queue.graph != 0 && !std::exchange(has_graph_, true) && clock_.StopSampling()) {
+    Notice("steps were sampled only until a CUDA graph was captured; all are scanned after that");
   }
   if (has_graph_) StreamOf(queue.stream).graph = queue.graph;
   return queue.graph;
@@ -307,7 +310,7 @@ void Session::MarkForwardOrBackward(uint32_t graph) {
     if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
   }
   if (has_graph_) {
-    emitter_.Send(graph, wire::Pass{graph != 0 || clock_.step_is_scanned()});
+    emitter_.Send(graph, wire::Pass{});
   } else if (new_step) {
     emitter_.Send(0, wire::StepBegin{clock_.step(), clock_.step_is_scanned()});
   }

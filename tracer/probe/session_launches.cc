@@ -52,7 +52,7 @@ void Session::NoteLaunch(const char* symbol, cuda::Stream stream) {
 
   // The driver may not be asked here, so this is as of the stream's latest operator.
   const uint32_t graph = StreamOf(stream).graph;
-  if (graph == 0 && !clock_.scanning()) return dataflow_.LoseTrack();
+  if (!clock_.scanning()) return dataflow_.LoseTrack();
   lock.unlock();
   const Position position = locator_->LocateAtOnce();
   if (thread.id == 0) thread.id = ++threads_;

@@ -40,7 +40,8 @@ class StepClock {
 
   bool step_is_scanned() const { return sampling_.Includes(step_); }
 
-  bool scans_all() const { return sampling_ == Sampling(); }
+  // Returns false if all steps were scanned anyway.
+  bool StopSampling() { return std::exchange(sampling_, Sampling()) != Sampling(); }
 
   // Between a possible end and its confirmation, operators may belong to either step.
   bool scanning() const {

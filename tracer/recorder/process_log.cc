@@ -210,9 +210,9 @@ bool ProcessLog::Handle(const wire::OutermostCall& /*record*/, wire::RecordParse
   return true;
 }
 
-bool ProcessLog::Handle(const wire::Pass& record, wire::RecordParser& /*rest*/) {
+bool ProcessLog::Handle(const wire::Pass& /*record*/, wire::RecordParser& /*rest*/) {
   if (update_end_) CloseStep(true, step_.step() + 1);
-  step_.set_scanned(step_.scanned() || record.scanned != 0);
+  step_.set_scanned(true);
   return true;
 }
 

@@ -225,7 +225,6 @@ struct OutermostCall {
 // StepBegin once a graph exists, since the probe cannot count the steps of replays.
 struct Pass {
   static constexpr Type kType = Type::kPass;
-  uint8_t scanned;
 };
 
 // Followed by an event, type and all, that happens at each replay of a CUDA graph and not now.

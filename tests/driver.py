@@ -2,12 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-PROGRAMS = Path(__file__).parent / "programs"
+ROOT = Path(__file__).parents[1]
+PROGRAMS = ROOT / "tests/e2e/programs"
 # Only a hang takes this long.
 PATIENCE_S = 900
 
@@ -59,6 +60,7 @@ class Driver:
     executable: Path
     folder: Path
     cache: Path
+    variables: dict = field(default_factory=dict)
 
     def environment(self, changes=None):
         merged = {
@@ -67,6 +69,7 @@ class Driver:
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
             "PYTHONDONTWRITEBYTECODE": "1",
+            **self.variables,
             **(changes or {}),
         }
         return {name: str(value) for name, value in merged.items() if value is not None}
@@ -115,3 +118,27 @@ def blamed_line(finding, program):
     source = finding["source"]
     assert Path(source["file"]).name == program.name
     return program.read_text().splitlines()[source["line"] - 1]
+
+
+def assert_as_commented(traced, program):
+    """A program states its one finding in a comment on the line to be blamed:
+
+        y = x * x  # finding: error overflow step=3 module=square
+
+    Without such a comment it must raise no alarm. `# steps: 5` checks the count of steps.
+    """
+    text = program.read_text()
+    if steps := re.search(r"# steps: (\d+)", text):
+        assert traced.report["steps"] == int(steps[1]), traced.stderr
+    expected = re.search(r"# finding: (\S+) (\S+)(.*)", text)
+    if expected is None:
+        traced.assert_quiet()
+        return
+
+    assert traced.status == 0, traced.stderr
+    assert len(traced.findings) == 1, traced.stderr
+    finding = traced.findings[0]
+    assert (finding["severity"], finding["kind"]) == expected.group(1, 2), traced.stderr
+    assert "# finding:" in blamed_line(finding, program), traced.stderr
+    for name, value in (pair.split("=") for pair in expected[3].split()):
+        assert str(finding.get(name)) == value, traced.stderr

@@ -1,0 +1,128 @@
+"""Whole runs on a GPU: the real one if there is one, or else the pretend one."""
+
+import re
+from pathlib import Path
+
+import pytest
+from driver import ROOT, assert_as_commented, blamed_line
+
+PROGRAMS = Path(__file__).parent / "programs"
+SEGMENTER = ROOT / "samples/range_segmenter.py"
+TRAINING = """
+import hashlib, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Dropout(), torch.nn.Linear(32, 1)).cuda()
+optimizer = torch.optim.AdamW(model.parameters())
+scaler = torch.amp.GradScaler("cuda")
+for _ in range(10):
+    with torch.autocast("cuda"):
+        loss = model(torch.randn(8, 32, device="cuda")).float().square().mean()
+    optimizer.zero_grad()
+    scaler.scale(loss).backward()
+    scaler.step(optimizer)
+    scaler.update()
+print(hashlib.sha1(str([p.tolist() for p in model.parameters()]).encode()).hexdigest())
+"""
+
+
+@pytest.mark.parametrize("program", sorted(PROGRAMS.glob("*.py")), ids=lambda path: path.stem)
+def test_program(request, gpu, each_python, program):
+    if "# gpus: 2" in program.read_text():
+        count = gpu.succeed(each_python, "-c", "import torch; print(torch.cuda.device_count())")
+        gpu = gpu if int(count) > 1 else request.getfixturevalue("emulated")
+    traced = gpu.trace(each_python, program)
+    assert_as_commented(traced, program)
+    assert traced.report["coverage"]["gpus"]
+    assert traced.report["complete"], traced.stderr
+    assert traced.blind_spots == ""
+    assert all(finding["kernels"] for finding in traced.findings)
+
+
+def test_segmenter(gpu, each_python):
+    traced = gpu.trace(each_python, SEGMENTER)
+    finding = traced.only_alarm()
+    assert (finding["kind"], finding["module"], finding["step"]) == ("overflow", "up2.conv1", 20)
+    assert blamed_line(finding, SEGMENTER).strip() == "up = self.conv1(up)"
+    assert finding["fixes"][0]["modules"] == ["up2.conv1", "up2.act1", "up2.bn1"]
+    assert re.search(r"\n  kernels? +\w+", traced.stderr)
+    (name,) = traced.report["coverage"]["gpus"]
+    if name.startswith("Emulated"):
+        assert finding["kernels"] == ["void pretend::convolution_kernel<float>()"]
+    gpu.trace(each_python, SEGMENTER, "--fixed").assert_quiet()
+
+
+def test_the_run_computes_the_same_bits(gpu, python):
+    traced = gpu.trace(python, "-c", TRAINING)
+    traced.assert_quiet()
+    assert traced.stdout == gpu.succeed(python, "-c", TRAINING)
+
+
+def test_torchs_memory_figures_are_the_same(hardware, python):
+    program = TRAINING + "print(torch.cuda.max_memory_allocated(), torch.cuda.memory_reserved())"
+    assert hardware.trace(python, "-c", program).stdout == hardware.succeed(python, "-c", program)
+
+
+def test_the_host_runs_ahead_of_the_gpu(hardware, python):
+    program = """
+import torch
+x = torch.ones(8, device="cuda").exp()
+torch.cuda._sleep(10**10)
+for _ in range(50):
+    x.exp()
+print(torch.cuda.current_stream().query())
+torch.cuda.synchronize()
+"""
+    traced = hardware.trace(python, "-c", program)
+    traced.assert_quiet()
+    assert traced.stdout == "False\n"
+
+
+def test_the_padding_of_fused_attention_is_no_overflow(hardware, python):
+    program = """
+import torch
+q = torch.randn(1, 2, 17, 32, device="cuda", requires_grad=True)
+torch.nn.functional.scaled_dot_product_attention(q, q, q).sum().backward()
+"""
+    assert hardware.trace(python, "-c", program).findings == []
+
+
+def test_a_foreign_kernel_is_named(gpu, python):
+    traced = gpu.trace(python, PROGRAMS / "foreign_optimizer_spoils_a_weight.py")
+    finding = traced.only_alarm()
+    assert finding["message"] == "kernel `update_kernel` left NaN in `weight`"
+    assert (finding["confidence"], finding["kernels"]) == ("likely", ["update_kernel"])
+    assert "scale_kernel may have written it" in traced.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "flags", "kind", "step"),
+    [
+        ("amp_training", "--every 5", "overflow", 5),
+        ("foreign_kernel_overflows", "--every 2", "foreign-kernel", 2),
+        # Sampling ends at a capture.
+        ("graph_of_a_whole_step", "--every 100", "overflow", 7),
+        ("graph_between_eager_operators", "--steps 50:", "overflow", 5),
+    ],
+)
+def test_sampling(gpu, python, program, flags, kind, step):
+    finding = gpu.trace(python, PROGRAMS / f"{program}.py", flags=flags.split()).findings[0]
+    assert (finding["kind"], finding["step"]) == (kind, step)
+
+
+def test_torchs_profiler_gets_cupti(hardware, python):
+    program = """
+import torch
+x = torch.ones(8, device="cuda").exp()
+with torch.profiler.profile() as profile:
+    x.exp().sum().item()
+print(any(event.device_type.name == "CUDA" for event in profile.events()))
+"""
+    traced = hardware.trace(python, "-c", program)
+    traced.assert_quiet()
+    assert traced.stdout == "True\n"
+    assert "a profiler has asked for CUPTI" in traced.blind_spots
+
+
+def test_doctor(gpu, python):
+    report = gpu.succeed(gpu.executable, "doctor", "--python", python)
+    assert re.search(r"ok +gpu +a planted overflow was found.* on .* \(sm_\d+\)", report)
