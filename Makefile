@@ -1,8 +1,10 @@
-# make demo       Set up, build, and diagnose a sample.
-# make test       Set up, build, and run all tests.
-# make test-neon  Test the Arm kernels under emulation.
-# make bench      Measure what tracing costs.
-# make lint       Run the formatters' checks and the linters.
+# make demo        Set up, build, and diagnose a sample.
+# make test        Set up, build, and run all tests; wherever nvcc is, those of gpu-check too.
+# make gpu-check   Test the GPU path and time it on a GPU, or else test it in emulation.
+# make gpu-bundle  Pack gpu-check for a machine with a GPU and no network.
+# make test-neon   Test the Arm kernels under emulation.
+# make bench       Measure what tracing costs.
+# make lint        Run the formatters' checks and the linters.
 #
 # PYTHON=path        An interpreter with torch to use, instead of installing one in .venv.
 # OTHER_PYTHON=path  More interpreters to test with, each with another build of torch.
@@ -24,10 +26,18 @@ install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
   echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
 install_if_ours = $(if $(filter $(TOOLS)/python,$(1)),$(call install,$(2)))
 
-.PHONY: build demo test test-neon bench lint clean
+GPU_TESTS = $(BUILD)/tests/gpu/floatscope_gpu_tests
+PYTEST_OPTIONS = $(addprefix --other-python=,$(OTHER_PYTHON)) $(PYTEST_ARGS)
+define check_gpu
+$(call install,pytest pytest-xdist nvidia-cuda-nvdisasm) && \
+  scripts/gpu-check $(BUILD) $(TEST_PYTHON) $(TOOLS)/python $(PYTEST_OPTIONS)
+endef
+
+.PHONY: build demo test gpu-check gpu-bundle test-neon bench lint clean
 
 build:
 	@scripts/install-system build
+	@scripts/install-nvcc $(BUILD)/wheels
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING $(CMAKE_ARGS)
 	cmake --build $(BUILD)
 
@@ -40,7 +50,16 @@ test: build
 	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers)
 	$(BUILD)/tests/floatscope_unit_tests
 	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \
-	  --python=$(TEST_PYTHON) $(addprefix --other-python=,$(OTHER_PYTHON)) $(PYTEST_ARGS)
+	  --python=$(TEST_PYTHON) $(PYTEST_OPTIONS)
+	@if test -x $(GPU_TESTS); then $(check_gpu); else echo "There is no nvcc, so no GPU test."; fi
+
+gpu-check: build
+	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH))
+	@$(check_gpu)
+
+gpu-bundle: build
+	@$(call install,pip)
+	@scripts/gpu-bundle $(BUILD) $(TOOLS)/python
 
 test-neon:
 	@scripts/install-system neon

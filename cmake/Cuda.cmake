@@ -9,14 +9,13 @@ endif()
 
 # NVIDIA's wheels hold a toolkit too: pip's build installs them, and so does the Makefile.
 set(toolkits $ENV{CUDA_HOME} $ENV{CUDA_PATH})
-set(fallbacks /usr/local/cuda)
-foreach(packages ${CMAKE_PREFIX_PATH} ${FLOATSCOPE_SITE_PACKAGES})
-  if(SKBUILD)
+if(SKBUILD)
+  foreach(packages ${CMAKE_PREFIX_PATH})
     list(PREPEND toolkits ${packages}/nvidia/cu13)
-  endif()
-  list(APPEND fallbacks ${packages}/nvidia/cu13)
-endforeach()
-find_program(FLOATSCOPE_NVCC nvcc HINTS ${toolkits} PATHS ${fallbacks} PATH_SUFFIXES bin)
+  endforeach()
+endif()
+find_program(FLOATSCOPE_NVCC nvcc HINTS ${PROJECT_BINARY_DIR}/wheels/nvidia/cu13 ${toolkits}
+  PATHS /usr/local/cuda PATH_SUFFIXES bin)
 
 set(problem "nvcc was not found")
 if(FLOATSCOPE_NVCC)

@@ -93,7 +93,9 @@ class Tally {
     return extreme >> (kWordBits - kLaneBits);
   }
 
-  __device__ static Word Above(uint64_t code) { return static_cast<Word>(kSign - 1 - code) * kOnes; }
+  __device__ static Word Above(uint64_t code) {
+    return static_cast<Word>(kSign - 1 - code) * kOnes;
+  }
 
   __device__ static uint32_t OnePerLane(Word carries) {
     return (carries & kSigns) >> (kLaneBits - 1);

@@ -32,6 +32,9 @@ target_link_options(fake_driver PUBLIC -static-libstdc++ LINKER:--exclude-libs,A
 
 floatscope_double(fake_cupti cupti_double doubles/cupti.cc)
 target_link_libraries(fake_cupti PRIVATE fake_driver)
+# As in the real one, its symbols have a version, which the preload library's lack.
+target_link_options(fake_cupti PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/doubles/cupti.map)
 floatscope_double(fake_profiler profiler_double doubles/profiler.cc)
 target_link_libraries(fake_profiler PRIVATE fake_cupti)
 

@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import hashlib
+import re
 import shlex
 import shutil
 import subprocess
@@ -27,6 +28,23 @@ def build(executable):
     if not (folder / "tests/gpu/floatscope_gpu_tests").exists():
         pytest.skip(f"{folder} was built without nvcc, or without its tests")
     return folder
+
+
+def tool(build, name):
+    """The one that built the kernel; or else, as in a bundle, the one on PATH."""
+    cache = build / "CMakeCache.txt"
+    named = cache.exists() and re.search(f"FLOATSCOPE_{name.upper()}:.*=(.*)", cache.read_text())
+    return named[1] if named else name
+
+
+@pytest.fixture(scope="session")
+def nvcc(build):
+    return [tool(build, "nvcc"), "-std=c++20", "-allow-unsupported-compiler", f"-I{ROOT}"]
+
+
+@pytest.fixture(scope="session")
+def ptxas(build):
+    return tool(build, "ptxas")
 
 
 @pytest.fixture
@@ -81,14 +99,12 @@ def emulated(doubled, build, chosen_python):
 
 
 @pytest.fixture
-def gpu(request, floatscope, build, chosen_python):
-    if has_gpu(chosen_python):
-        return replace(floatscope, variables={"PYTHONPATH": HERE / "helpers"})
-    return request.getfixturevalue("emulated")
+def gpu(request, chosen_python):
+    return request.getfixturevalue("hardware" if has_gpu(chosen_python) else "emulated")
 
 
 @pytest.fixture
 def hardware(floatscope, build, chosen_python):
     if not has_gpu(chosen_python):
         pytest.skip("torch has no GPU here")
-    return floatscope
+    return replace(floatscope, variables={"PYTHONPATH": HERE / "helpers"})

@@ -22,13 +22,6 @@ def test_hardware_equals_the_cpu_kernels(hardware, build):
     assert "All tests passed" in hardware.succeed(build / TESTS, "~[counted]")
 
 
-def tool(build, name):
-    """The one that built the kernel; or else, as in a bundle, the one on PATH."""
-    cache = build / "CMakeCache.txt"
-    named = cache.exists() and re.search(f"FLOATSCOPE_{name.upper()}:.*=(.*)", cache.read_text())
-    return named[1] if named else name
-
-
 PLANTED = {
     "missing barrier": ("  __syncthreads();\n", "", "race on shared memory"),
     "misaligned load": (
@@ -42,13 +35,12 @@ PLANTED = {
 
 
 @pytest.mark.parametrize("bug", PLANTED)
-def test_a_planted_bug_is_caught(doubled, build, bug):
+def test_a_planted_bug_is_caught(doubled, build, nvcc, bug):
     sound, broken, complaint = PLANTED[bug]
     source = (ROOT / "kernels/cuda/scan.cu").read_text()
     assert source.count(sound) == 1
     planted = doubled.write("planted.cu", source.replace(sound, broken))
-    flags = ["-std=c++20", "-ptx", "-arch=compute_90", "-allow-unsupported-compiler"]
-    doubled.succeed(tool(build, "nvcc"), *flags, f"-I{ROOT}", planted)
+    doubled.succeed(*nvcc, "-ptx", "-arch=compute_90", planted)
     result = doubled.execute(build / TESTS, "[quick]", env={"FAKE_CUDA_PTX": "planted.ptx"})
     assert result.returncode != 0
     assert complaint in result.stdout + result.stderr
@@ -69,9 +61,9 @@ def cubin(build, architecture):
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
-def test_no_spills(floatscope, build, architecture):
+def test_no_spills(floatscope, build, ptxas, architecture):
     ptx = cubin(build, architecture).with_name(f"compute_{75 if architecture < 90 else 90}.ptx")
-    log = floatscope.execute(tool(build, "ptxas"), "-v", f"-arch=sm_{architecture}", ptx).stderr
+    log = floatscope.execute(ptxas, "-v", f"-arch=sm_{architecture}", ptx).stderr
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
     assert re.findall(r"\d+ bytes stack frame.*", log) == [clean] * len(KERNELS), log
 

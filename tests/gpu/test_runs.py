@@ -11,7 +11,8 @@ SEGMENTER = ROOT / "samples/range_segmenter.py"
 TRAINING = """
 import hashlib, torch
 torch.manual_seed(0)
-model = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Dropout(), torch.nn.Linear(32, 1)).cuda()
+layers = [torch.nn.Linear(32, 32), torch.nn.Dropout(), torch.nn.Linear(32, 1)]
+model = torch.nn.Sequential(*layers).cuda()
 optimizer = torch.optim.AdamW(model.parameters())
 scaler = torch.amp.GradScaler("cuda")
 for _ in range(10):
@@ -26,11 +27,11 @@ print(hashlib.sha1(str([p.tolist() for p in model.parameters()]).encode()).hexdi
 
 
 @pytest.mark.parametrize("program", sorted(PROGRAMS.glob("*.py")), ids=lambda path: path.stem)
-def test_program(request, gpu, each_python, program):
+def test_program(request, gpu, python, program):
     if "# gpus: 2" in program.read_text():
-        count = gpu.succeed(each_python, "-c", "import torch; print(torch.cuda.device_count())")
+        count = gpu.succeed(python, "-c", "import torch; print(torch.cuda.device_count())")
         gpu = gpu if int(count) > 1 else request.getfixturevalue("emulated")
-    traced = gpu.trace(each_python, program)
+    traced = gpu.trace(python, program)
     assert_as_commented(traced, program)
     assert traced.report["coverage"]["gpus"]
     assert traced.report["complete"], traced.stderr
@@ -48,7 +49,10 @@ def test_segmenter(gpu, each_python):
     (name,) = traced.report["coverage"]["gpus"]
     if name.startswith("Emulated"):
         assert finding["kernels"] == ["void pretend::convolution_kernel<float>()"]
-    gpu.trace(each_python, SEGMENTER, "--fixed").assert_quiet()
+
+
+def test_the_island_cures_the_segmenter(gpu, python):
+    gpu.trace(python, SEGMENTER, "--fixed").assert_quiet()
 
 
 def test_the_run_computes_the_same_bits(gpu, python):
@@ -121,6 +125,23 @@ print(any(event.device_type.name == "CUDA" for event in profile.events()))
     traced.assert_quiet()
     assert traced.stdout == "True\n"
     assert "a profiler has asked for CUPTI" in traced.blind_spots
+
+
+def test_ddp_on_nccl(hardware, python):
+    program = """
+import torch
+store = torch.distributed.HashStore()
+torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda())
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+for _ in range(5):
+    model(torch.ones(4, 8, device="cuda")).mean().backward()
+    optimizer.step()
+torch.distributed.destroy_process_group()
+"""
+    traced = hardware.trace(python, "-c", program, env={"NCCL_SOCKET_IFNAME": "lo"})
+    traced.assert_quiet()
+    assert traced.report["steps"] == 5
 
 
 def test_doctor(gpu, python):

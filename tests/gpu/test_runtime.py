@@ -2,34 +2,7 @@
 
 import pytest
 from driver import ROOT
-
-PRELUDE = """
-import ctypes, os, torch
-from pretend_cuda import counts, driver
-x = torch.full((64,), 300.0, dtype=torch.float16, device="cuda")
-"""
-# The program must get to its end, and the host must still be scanned.
-ENDS_ON_THE_HOST = """
-for _ in range(5):
-    x = x + 1
-x = x.cpu()
-print((x * x).float().sum().item())
-"""
-ENDS_ON_THE_GPU = "print((x * x).float().sum().item())\n"
-
-
-def trace(emulated, python, program, **options):
-    traced = emulated.trace(python, "-c", PRELUDE + program, **options)
-    assert traced.status == 0, traced.stderr
-    return traced
-
-
-def assert_said_once(traced, text):
-    messages = [line for line in traced.stderr.splitlines() if line.startswith("floatscope: ")]
-    messages = [line for line in messages if "building the adapter" not in line]
-    assert len(messages) == 1, traced.stderr
-    assert text in messages[0]
-    assert text in traced.blind_spots
+from pretending import ENDS_ON_THE_GPU, ENDS_ON_THE_HOST, PRELUDE, assert_said_once, trace
 
 
 def test_nothing_synchronises_in_steady_state(emulated, each_python):
@@ -73,7 +46,7 @@ def test_steps_that_are_not_scanned_launch_nothing(emulated, python):
         ),
         ({"FAKE_CUDA_FAIL": "cuModuleLoadData:2:1"}, "CUDA_ERROR_OUT_OF_MEMORY; leave some"),
         ({"FAKE_CUDA_FAIL": "cuMemHostRegister:801:1"}, "cuMemHostRegister failed with error 801"),
-        ({"FAKE_CUDA_FAIL": "cuLaunchKernel:700:3"}, "no longer scanned: cuLaunchKernel failed"),
+        ({"FAKE_CUDA_FAIL": "cuLaunchKernel:700:3"}, "ILLEGAL_ADDRESS, from an earlier kernel"),
     ],
 )
 def test_a_failure_is_one_message_and_a_blind_spot(emulated, python, settings, message):
@@ -209,37 +182,12 @@ x = x.to("cuda:1")
     assert traced.only_alarm()["op"] == "aten::mul"
 
 
-def test_a_profiler_gets_cupti(emulated, python):
+def test_a_misaligned_tensor_is_left_alone(emulated, python):
     program = """
-print((x * x).sum().item(), ctypes.CDLL("libprofiler_double.so").fake_start_profiler())
-print(x.exp().sum().item())
+storage = x.untyped_storage()
+odd = torch._C._construct_storage_from_data_pointer(storage.data_ptr() + 1, x.device, 64)
+x.new_empty(0).set_(odd, 0, (8,)).clone()
 """
-    traced = trace(emulated, python, program)
-    assert traced.stdout == "inf 0\ninf\n"
-    assert_said_once(traced, "a profiler has asked for CUPTI and got it")
-    assert [bool(finding["kernels"]) for finding in traced.findings] == [True, False]
-    assert traced.report["complete"]
-
-
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"FAKE_CUPTI_ERROR": 39}, "a profiler or debugger is using CUPTI"),
-        ({"FAKE_CUPTI_ERROR": 35}, "cuptiSubscribe failed with error 35"),
-        ({"PRETEND_WITHOUT_CUPTI": 1}, "kernels are not named"),
-    ],
-    ids=["nsight", "error", "no double"],
-)
-def test_statistics_do_without_cupti(emulated, each_python, settings, message):
-    traced = trace(emulated, each_python, ENDS_ON_THE_GPU, env=settings)
-    assert_said_once(traced, message)
-    assert traced.only_alarm()["kernels"] == []
-    assert traced.report["complete"]
-
-
-def test_cupti_can_be_turned_off(emulated, python):
-    program = 'print(ctypes.CDLL("libcupti_double.so").cuptiSubscribe(ctypes.byref(ctypes.c_void_p()), 1, 0))\n'
-    traced = trace(emulated, python, ENDS_ON_THE_GPU + program, flags=["--no-cupti"])
-    assert traced.stdout == "inf\n0\n"
-    assert traced.only_alarm()["kernels"] == []
-    assert "as --no-cupti asks" in traced.blind_spots
+    traced = trace(emulated, python, program + ENDS_ON_THE_GPU)
+    assert "tensors whose elements are misaligned were not scanned" in traced.blind_spots
+    assert traced.findings[0]["op"] == "aten::mul"

@@ -140,6 +140,27 @@ TEST_CASE("the lineage of a NaN starts after the mask that led to it") {
   CHECK(lineages == std::vector<uint64_t>{1, 1, 3, 3, 0});
 }
 
+TEST_CASE("launches stay with their operator when a step is cut, and kernels get names") {
+  Recording recording;
+  wire::RecordBuilder builder;
+  const auto send = [&](const wire::RecordBuilder& record) {
+    REQUIRE(recording.log.Consume(record.bytes()));
+  };
+  send(builder.Start(wire::String{2}).AppendAll(std::string_view("_Z4gemmIfEvPT_")));
+  send(builder.Start(wire::Kernel{1, 2}));
+  recording.Operator(1, kSound);
+  for (const uint32_t stream : {4, 5}) {
+    send(builder.Start(wire::Operator{.site = 1, .launches = 1}).Append(wire::Launch{1, stream}));
+    if (stream == 4) send(builder.Start(wire::UpdateEnd{}));
+  }
+  send(builder.Start(wire::Pass{}));
+  const ProcessTrace& trace = recording.Run(0, [](uint32_t /*step*/) {});
+  CHECK(trace.kernels[1].name() == "void gemm<float>(float*)");
+  CHECK(trace.segments.at(0).operators(1).launches(0).stream() == 4);
+  CHECK(trace.segments.at(1).step() == 1);
+  CHECK(trace.segments.at(1).operators(0).launches(0).stream() == 5);
+}
+
 TEST_CASE("records that the program overwrote are refused or survived") {
   Recording sound;
   sound.Run(10, [&](uint32_t /*step*/) { sound.Operator(1, With(&RawStats::nan, 1)); });

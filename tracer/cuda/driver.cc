@@ -38,8 +38,13 @@ void Check(CUresult result, const char* call) {
       reinterpret_cast<PFN_cuGetErrorName_v6000>(FindDriverFunction("cuGetErrorName"));
   const char* name = nullptr;
   const bool named = name_of != nullptr && name_of(result, &name) == CUDA_SUCCESS;
-  throw Failure(std::string(call) + " failed with " +
-                (named ? name : "error " + std::to_string(result)));
+  // These are reported by every call that follows the kernel which caused them.
+  const bool is_inherited = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
+                            result == CUDA_ERROR_MISALIGNED_ADDRESS ||
+                            result == CUDA_ERROR_LAUNCH_FAILED;
+  throw Failure(
+      std::string(call) + " failed with " + (named ? name : "error " + std::to_string(result)) +
+      (is_inherited ? ", from an earlier kernel; CUDA_LAUNCH_BLOCKING=1 shows which" : ""));
 }
 
 const Driver& Driver::Get() {

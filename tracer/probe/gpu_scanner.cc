@@ -228,9 +228,7 @@ bool Queues::Place(const FloatscopeTensor& tensor, uint32_t graph, View& view) c
     view.value.gpu = index + 1;
     view.stream = queue.stream;
     view.graph = queue.graph;
-    // A misaligned load would end the program's whole context.
-    return queue.usable && queue.graph == graph &&
-           reinterpret_cast<uintptr_t>(view.data()) % FormatOf(view.region.dtype).bytes == 0;
+    return queue.usable && queue.graph == graph;
   }
   return false;
 }

@@ -75,6 +75,10 @@ inline Description DescribeTensor(const c10::TensorImpl* impl, FloatscopeTensor&
   tensor.rank = static_cast<uint32_t>(impl->dim());
   tensor.device = impl->is_cpu() ? kFsCpu : (impl->is_cuda() ? kFsCuda : kFsOtherDevice);
   tensor.device_index = impl->is_cuda() ? impl->device().index() : int8_t{0};
+  // On a GPU, a misaligned load would end the program's whole context.
+  if (impl->is_cuda() && reinterpret_cast<uintptr_t>(tensor.storage_data) % impl->itemsize() != 0) {
+    return {false, "tensors whose elements are misaligned were not scanned"};
+  }
   return {true, nullptr};
 }
 

@@ -72,10 +72,8 @@ void OnApiCall(uint32_t id, const void* parameters, const char* symbol) {
   }
 }
 
-}  // namespace
-
-CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
-                           void* userdata) {
+CUptiResult Subscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
+                      void* userdata) {
   if (const char* error = std::getenv("FAKE_CUPTI_ERROR")) {
     return static_cast<CUptiResult>(std::stoi(error));
   }
@@ -87,6 +85,20 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFun
   *subscriber = reinterpret_cast<CUpti_SubscriberHandle>(&the_subscriber);
   return CUPTI_SUCCESS;
 }
+
+}  // namespace
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
+                           void* userdata) {
+  return Subscribe(subscriber, callback, userdata);
+}
+
+#if CUPTI_API_VERSION >= 130000
+CUptiResult cuptiSubscribe_v2(CUpti_SubscriberHandle* subscriber, CUpti_CallbackFunc callback,
+                              void* userdata, CUpti_SubscriberParams* /*options*/) {
+  return Subscribe(subscriber, callback, userdata);
+}
+#endif
 
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle subscriber) {
   const std::lock_guard lock(the_subscriber.mutex);

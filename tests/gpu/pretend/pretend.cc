@@ -1,6 +1,6 @@
 // Pretend CUDA devices for torch: every operator on them announces a kernel to CUPTI, and is then
 // computed by torch's CPU kernels on the twins of its tensors. The tests build this against the
-// torch that they run; sitecustomize.py loads it.
+// torch that they run; pretend_cuda.py loads it.
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
