@@ -7,5 +7,5 @@ CXXFLAGS ?= -g1 -O1
 
 $(OUT): train.cc
 	$(CXX) $(CXXFLAGS) $(shell "$(PYTHON)" torch_flags.py --compile) -c $< -o $@.o
-	$(CXX) $@.o $(shell "$(PYTHON)" torch_flags.py --link) -o $@
+	$(CXX) $@.o $(LDFLAGS) $(shell "$(PYTHON)" torch_flags.py --link) -o $@
 	$(RM) $@.o

@@ -23,6 +23,10 @@ def test_pip_install_from_git_wraps_another_environment(floatscope, python):
 
     installed = replace(floatscope, executable=venv / "bin/floatscope")
     assert installed.trace(python, "-c", OVERFLOW).only_alarm()["module"] == "square"
+    probe = (venv / "lib/floatscope/libfloatscope_probe.so").read_bytes()
+    assert b".target sm_90" in probe
+    assert b"Emulated GPU" not in probe
+    assert sorted(path.name for path in venv.rglob("libcu*")) == []
     floatscope.succeed(venv / "bin/pip", "uninstall", "--yes", "floatscope")
     assert [path for path in venv.rglob("*floatscope*") if path.is_file()] == []
 
@@ -34,3 +38,14 @@ def test_missing_dependencies_are_named_with_their_install_line(floatscope):
     assert "cannot be built without: Abseil, CLI11" in result.stderr
     assert "sudo apt-get install libabsl-dev libcli11-dev" in result.stderr
     assert "conda install -c conda-forge libabseil cli11" in result.stderr
+
+
+def test_a_build_without_nvcc_says_what_it_will_miss(floatscope):
+    configure = ["cmake", "-S", ROOT, "-B", "build", "-DFLOATSCOPE_NVCC=/no/such/nvcc"]
+    result = floatscope.execute(*configure)
+    assert result.returncode == 0, result.stderr
+    assert "will not scan tensors on a GPU: /no/such/nvcc cannot be" in " ".join(
+        result.stderr.split()
+    )
+    floatscope.succeed("cmake", "--build", "build", "--target", "floatscope_cuda_images")
+    assert floatscope.execute(*configure, "-DFLOATSCOPE_CUDA=ON").returncode != 0

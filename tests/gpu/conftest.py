@@ -92,7 +92,7 @@ def doubled(floatscope, build):
 
 @pytest.fixture
 def emulated(doubled, build, chosen_python):
-    """In its commands, torch has two pretend GPUs."""
+    """In its commands, torch has pretend GPUs."""
     library = build_pretend_device(doubled, chosen_python, build / "tests/gpu/doubles")
     variables = {"PRETEND_CUDA": library, "PYTHONPATH": f"{HERE / 'pretend'}:{HERE / 'helpers'}"}
     return replace(doubled, variables=doubled.variables | variables)

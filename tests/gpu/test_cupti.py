@@ -24,11 +24,17 @@ def test_a_program_without_cupti_is_told_so(floatscope, python):
 
 
 @pytest.mark.parametrize(
-    ("error", "message"),
-    [(39, "a profiler or debugger is using CUPTI"), (35, "cuptiSubscribe failed with error 35")],
+    ("settings", "message"),
+    [
+        ({"FAKE_CUPTI_ERROR": 39}, "a profiler or debugger is using CUPTI"),
+        ({"FAKE_CUPTI_ERROR": 35}, "cuptiSubscribe failed with error 35"),
+        ({"FAKE_CUPTI_REFUSES_CALLBACKS": 1}, "cuptiEnableCallback failed with error 1"),
+        ({"LD_PRELOAD": "./libcupti.so"}, "this version of CUPTI has no callback interface"),
+    ],
 )
-def test_statistics_do_without_cupti(emulated, python, error, message):
-    traced = trace(emulated, python, ENDS_ON_THE_GPU, env={"FAKE_CUPTI_ERROR": error})
+def test_statistics_do_without_cupti(emulated, python, settings, message):
+    emulated.succeed("c++", "-xc", "-shared", "-o", "libcupti.so", "-")
+    traced = trace(emulated, python, ENDS_ON_THE_GPU, env=settings)
     assert_said_once(traced, message)
     assert traced.only_alarm()["kernels"] == []
     assert traced.report["complete"]

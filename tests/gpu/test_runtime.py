@@ -1,7 +1,9 @@
 """What only the doubles can show: which calls the driver gets, and what happens when they fail."""
 
+import shutil
+
 import pytest
-from driver import ROOT
+from driver import ROOT, blamed_line
 from pretending import ENDS_ON_THE_GPU, ENDS_ON_THE_HOST, PRELUDE, assert_said_once, trace
 
 
@@ -191,3 +193,44 @@ x.new_empty(0).set_(odd, 0, (8,)).clone()
     traced = trace(emulated, python, program + ENDS_ON_THE_GPU)
     assert "tensors whose elements are misaligned were not scanned" in traced.blind_spots
     assert traced.findings[0]["op"] == "aten::mul"
+
+
+def test_gpus_past_the_sixteenth_are_left_out(emulated, python):
+    traced = trace(emulated, python, 'x = x.to("cuda:16")\n' + ENDS_ON_THE_HOST)
+    assert_said_once(traced, "only the first 16 GPUs")
+    assert traced.only_alarm()["kind"] == "overflow"
+
+
+def test_a_torch_that_hides_its_stream(emulated, each_python):
+    traced = trace(emulated, each_python, ENDS_ON_THE_HOST, env={"PRETEND_HIDES_STREAM": 1})
+    assert_said_once(traced, "does not tell its current CUDA stream")
+    assert traced.only_alarm()["kind"] == "overflow"
+
+
+def test_the_libtorch_sample(emulated, python, build):
+    if shutil.which("make") is None:
+        pytest.skip("make is not installed")
+    source = ROOT / "samples/libtorch/train.cc"
+    start = emulated.write(
+        "start.cc",
+        'extern "C" void pretend_install_hooks(), pretend_install();\n'
+        "bool started = (pretend_install_hooks(), pretend_install(), true);\n",
+    )
+    pretend = emulated.variables["PRETEND_CUDA"]
+    cupti = build / "tests/gpu/doubles/libcupti_double.so"
+    program = emulated.folder / "train"
+    emulated.succeed(
+        "make",
+        f"--directory={source.parent}",
+        f"PYTHON={python}",
+        f"OUT={program}",
+        f"CXX={'ccache c++' if shutil.which('ccache') else 'c++'}",
+        f"LDFLAGS={start} -Wl,--no-as-needed {cupti} {pretend}",
+        env={"PRETEND_CUDA": None},
+    )
+    finding = emulated.trace(
+        program, "--device", "cuda:1", env={"LD_PRELOAD": pretend}
+    ).only_alarm()
+    assert (finding["kind"], finding["op"], finding["step"]) == ("overflow", "aten::sum", 8)
+    assert "squares.sum(" in blamed_line(finding, source)
+    assert finding["kernels"] == ["void pretend::sum_kernel<float>()"]

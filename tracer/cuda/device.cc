@@ -109,23 +109,18 @@ class OpenDevice final : public Device {
     driver_.version(&version);
     const std::vector<std::string> images = ImagesFor(architecture_, version);
     if (images.empty()) throw Failure(name_ + " is too old; the kernel needs sm_75 or later");
-    CUmodule module = nullptr;
     CUresult result = CUDA_SUCCESS;
     for (const std::string& image : images) {
+      CUmodule module = nullptr;
       result = driver_.load_module.Try(&module, image.c_str());
       if (result == CUDA_SUCCESS) return module;
     }
-    try {
-      Check(result, "cuModuleLoadData");
-    } catch (const Failure& failure) {
-      throw Failure("the kernel does not load on " + name_ + ": " + failure.what() +
-                    (result == CUDA_ERROR_OUT_OF_MEMORY
-                         ? "; leave some 10 MB of the GPU's memory free"
-                         : "; build floatscope with the nvcc of the driver's CUDA version, " +
-                               std::to_string(version / 1000) + "." +
-                               std::to_string(version % 1000 / 10)));
-    }
-    return module;
+    throw Failure("the kernel does not load on " + name_ + ": " + Explain(result) +
+                  (result == CUDA_ERROR_OUT_OF_MEMORY
+                       ? "; leave some 10 MB of the GPU's memory free"
+                       : "; build floatscope with the nvcc of the driver's CUDA version, " +
+                             std::to_string(version / 1000) + "." +
+                             std::to_string(version % 1000 / 10)));
   }
 
   const Driver& driver_;

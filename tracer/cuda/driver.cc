@@ -31,9 +31,7 @@ void* FindDriverFunction(const char* name) {
   return function;
 }
 
-void Check(CUresult result, const char* call) {
-  if (result == CUDA_SUCCESS) return;
-  if (result == CUDA_ERROR_DEINITIALIZED) throw Shutdown();
+std::string Explain(CUresult result) {
   const auto name_of =
       reinterpret_cast<PFN_cuGetErrorName_v6000>(FindDriverFunction("cuGetErrorName"));
   const char* name = nullptr;
@@ -42,9 +40,14 @@ void Check(CUresult result, const char* call) {
   const bool is_inherited = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_ASSERT ||
                             result == CUDA_ERROR_MISALIGNED_ADDRESS ||
                             result == CUDA_ERROR_LAUNCH_FAILED;
-  throw Failure(
-      std::string(call) + " failed with " + (named ? name : "error " + std::to_string(result)) +
-      (is_inherited ? ", from an earlier kernel; CUDA_LAUNCH_BLOCKING=1 shows which" : ""));
+  return (named ? name : "error " + std::to_string(result)) +
+         (is_inherited ? ", from an earlier kernel; CUDA_LAUNCH_BLOCKING=1 shows which" : "");
+}
+
+void Check(CUresult result, const char* call) {
+  if (result == CUDA_SUCCESS) return;
+  if (result == CUDA_ERROR_DEINITIALIZED) throw Shutdown();
+  throw Failure(std::string(call) + " failed with " + Explain(result));
 }
 
 const Driver& Driver::Get() {

@@ -15,6 +15,9 @@ inline constexpr int kDriverInterface = 12000;
 // Null if the driver has no such function. Throws a Failure if there is no usable driver.
 void* FindDriverFunction(const char* name);
 
+// The error's name, and what is known of its cause.
+std::string Explain(CUresult result);
+
 // Throws a Failure that names `call`.
 void Check(CUresult result, const char* call);
 

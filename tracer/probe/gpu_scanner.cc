@@ -223,14 +223,14 @@ std::optional<Queue> Queues::Ask(GpuScanner& gpus, std::span<const FloatscopeTen
 }
 
 bool Queues::Place(const FloatscopeTensor& tensor, uint32_t graph, View& view) const {
-  for (const auto& [index, queue] : queues_) {
-    if (index != tensor.device_index) continue;
-    view.value.gpu = index + 1;
-    view.stream = queue.stream;
-    view.graph = queue.graph;
-    return queue.usable && queue.graph == graph;
-  }
-  return false;
+  const auto known = std::find_if(queues_.begin(), queues_.end(), [&](const auto& entry) {
+    return entry.first == tensor.device_index && entry.second.usable && entry.second.graph == graph;
+  });
+  if (known == queues_.end()) return false;
+  view.value.gpu = tensor.device_index + 1;
+  view.stream = known->second.stream;
+  view.graph = graph;
+  return true;
 }
 
 }  // namespace floatscope::probe

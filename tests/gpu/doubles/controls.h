@@ -16,7 +16,7 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-inline constexpr int kFakeDevices = 2;
+inline constexpr int kFakeDevices = 17;  // One more than the product takes.
 
 // The host cannot read a device's address, but it can read its twin. Memory starts as NaN, and is
 // freed in the order of the stream on which it was allocated.

@@ -1,5 +1,6 @@
 // A double of libcupti's callback interface, fed by the driver's double. It has one place for a
 // subscriber. FAKE_CUPTI_ERROR makes cuptiSubscribe fail with that number, as under Nsight with 39.
+// FAKE_CUPTI_REFUSES_CALLBACKS makes cuptiEnableCallback fail.
 
 #pragma GCC visibility push(default)
 #include <cupti.h>
@@ -113,6 +114,7 @@ CUptiResult cuptiEnableCallback(uint32_t enable, CUpti_SubscriberHandle subscrib
   const std::lock_guard lock(the_subscriber.mutex);
   if (!IsSubscribed(subscriber) || domain != CUPTI_CB_DOMAIN_DRIVER_API || enable != 1)
     std::abort();
+  if (std::getenv("FAKE_CUPTI_REFUSES_CALLBACKS") != nullptr) return CUPTI_ERROR_INVALID_PARAMETER;
   the_subscriber.enabled.insert(cbid);
   return CUPTI_SUCCESS;
 }

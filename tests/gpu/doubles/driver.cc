@@ -31,7 +31,7 @@ namespace {
 
 constexpr int kMultiprocessors = 3;
 
-std::array<CUctx_st, kFakeDevices> contexts = {{{0}, {1}}};
+std::array<CUctx_st, kFakeDevices> contexts;
 // Plain data, since a thread can call the driver after its destructors have run.
 thread_local std::array<CUcontext, 8> context_stack{};
 thread_local size_t context_depth = 0;
@@ -257,7 +257,7 @@ const auto& kFunctions = *new std::map<std::string, void*>{
       std::strncpy(name, "Emulated GPU", size);
     }),
     FAKE(cuDevicePrimaryCtxRetain, 7000, Call, (CUcontext* context, CUdevice device), [&](Machine&) {
-      *context = &contexts.at(device);
+      *context = &(contexts.at(device) = {device});
     }),
     FAKE(cuCtxGetCurrent, 4000, Call, (CUcontext* context), [&](Machine&) {
       *context = context_depth != 0 ? context_stack[context_depth - 1] : nullptr;

@@ -1,7 +1,8 @@
-// Makes torch believe in two CUDA devices, whose memory and streams are those of the driver's
+// Makes torch believe in CUDA devices, whose memory and streams are those of the driver's
 // double. Part of pretend.cc.
 #pragma once
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -11,6 +12,8 @@
 namespace pretend {
 
 inline thread_local c10::DeviceIndex current_device = 0;
+
+inline bool HidesStream() { return std::getenv("PRETEND_HIDES_STREAM") != nullptr; }
 
 // As in torch, a stream's id is not its handle.
 inline void* HandleOf(c10::Stream stream) {
@@ -50,7 +53,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     fake_set_current_stream(stream.device_index(), HandleOf(stream));
     return old;
   }
-  void* getStreamNativeHandle(const c10::Stream stream) const { return HandleOf(stream); }
+  void* getStreamNativeHandle(const c10::Stream stream) const {
+    TORCH_CHECK(!HidesStream(), "no handle");
+    return HandleOf(stream);
+  }
   bool isStreamCapturing(const c10::Stream& stream) const {
     return stream == getStream(stream.device()) && fake_is_capturing(stream.device_index());
   }
@@ -88,6 +94,12 @@ struct Hooks final : at::CUDAHooksInterface {
   c10::DeviceIndex deviceCount() const { return kFakeDevices; }
   c10::DeviceIndex current_device() const { return pretend::current_device; }
   c10::DeviceIndex getCurrentDevice() const { return pretend::current_device; }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex /*index*/) const {
+    return at::detail::getDefaultCPUGenerator();
+  }
+  const at::Generator& getDefaultCUDAGenerator(c10::DeviceIndex index) const {
+    return getDefaultGenerator(index);
+  }
   c10::Allocator* getPinnedMemoryAllocator() const { return c10::GetCPUAllocator(); }
 };
 // NOLINTEND(modernize-use-override)

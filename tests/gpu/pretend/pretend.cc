@@ -240,7 +240,7 @@ void pretend_launch_scale(const char* symbol, c10::TensorImpl* in, c10::TensorIm
 // How an older torch tells its stream. Beside a CPU build this library is named libtorch_cuda.so.
 int32_t aoti_torch_get_current_cuda_stream(int32_t device, void** stream) {
   *stream = fake_current_stream(device);
-  return 0;
+  return pretend::HidesStream() ? 1 : 0;
 }
 
 }  // extern "C"

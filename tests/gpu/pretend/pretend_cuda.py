@@ -97,7 +97,7 @@ vars(torch.cuda).update(
     _lazy_init=lambda: None,
     is_available=lambda: True,
     is_bf16_supported=lambda *args, **kwargs: True,
-    device_count=lambda: 2,
+    device_count=lambda: 17,
     current_device=current_device,
     set_device=lambda device: library.pretend_set_device(index_of(device)),
     synchronize=lambda device=None: driver.fake_synchronize(),
