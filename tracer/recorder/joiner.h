@@ -58,7 +58,7 @@ class Joiner {
   template <typename Visitor>
   Outcome ForEachOnGpu(std::span<std::byte> record, Visitor visit);
   bool Handle(Record& record);
-  void Capture(uint32_t graph, Record record);
+  void Capture(uint32_t id, Record record);
   void Deliver(const Record& record, Outcome outcome);
   void Collect(Gpu& gpu);
   void Replay(Gpu& gpu, uint32_t end);

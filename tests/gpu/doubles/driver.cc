@@ -298,17 +298,18 @@ const auto& kFunctions = *new std::map<std::string, void*>{
 }  // namespace
 }  // namespace floatscope::fake
 
+// The parameters are named as in NVIDIA's header.
 extern "C" __attribute__((visibility("default"))) CUresult cuGetProcAddress_v2(
-    const char* name, void** function, int version, cuuint64_t flags,
-    CUdriverProcAddressQueryResult* status) {
+    const char* symbol, void** pfn, int cudaVersion, cuuint64_t flags,
+    CUdriverProcAddressQueryResult* symbolStatus) {
   namespace fake = floatscope::fake;
   // CUDA's runtime, if a CUDA build of torch wakes it, must find no driver that it could use.
-  const auto found = fake::kFunctions.find(name);
-  const bool known = version == 12000 && flags == CU_GET_PROC_ADDRESS_LEGACY_STREAM &&
-                     found != fake::kFunctions.end() && fake::InjectedError(name, false) != 0;
-  *function = known ? found->second : nullptr;
-  if (status != nullptr) {
-    *status = known ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  const auto found = fake::kFunctions.find(symbol);
+  const bool known = cudaVersion == 12000 && flags == CU_GET_PROC_ADDRESS_LEGACY_STREAM &&
+                     found != fake::kFunctions.end() && fake::InjectedError(symbol, false) != 0;
+  *pfn = known ? found->second : nullptr;
+  if (symbolStatus != nullptr) {
+    *symbolStatus = known ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
   }
   return CUDA_SUCCESS;
 }

@@ -72,9 +72,8 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(size_t bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    void* data =
-        bytes != 0 ? reinterpret_cast<void*>(fake_allocate(current_device, bytes)) : nullptr;
+    const uint64_t address = bytes != 0 ? fake_allocate(current_device, bytes) : 0;
+    void* data = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
     return {data, data, [](void* freed) { fake_free(reinterpret_cast<uintptr_t>(freed)); },
             c10::Device(c10::kCUDA, current_device)};
   }

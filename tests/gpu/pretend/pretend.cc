@@ -128,11 +128,11 @@ void Compute(const c10::OperatorHandle& op, Stack* stack) {
   Stack results = Map(arguments, [&](const at::Tensor& tensor) {
     if (!tensor.is_cuda() && !to_host) return tensor;
     if (tensor.is_cuda() && !later) fake_drain(tensor.device().index());
-    const at::Tensor stand_in = later ? TwinOf(tensor).clone() : TwinOf(tensor);
+    at::Tensor stand_in = later ? TwinOf(tensor).clone() : TwinOf(tensor);
     originals.emplace(stand_in.unsafeGetTensorImpl(), tensor);
     return stand_in;
   });
-  const Stack stand_ins = results;
+  const Stack stand_ins = results;  // Kept alive, so that no result takes the address of one.
   op.callBoxed(results);
 
   std::vector<at::Tensor> twins;

@@ -170,7 +170,7 @@ class Parser {
 
   Operand OperandOf(std::string_view word) {
     if (kSpecialNames.contains(word)) return kSpecialNames.at(word);
-    if (word.starts_with('%') || word == "tmp") {
+    if (word.starts_with('%')) {
       if (word.find('.') != std::string_view::npos) Refuse(word);
       const auto [entry, added] = registers_.try_emplace(word, kernel_->registers);
       kernel_->registers += added ? 1 : 0;
