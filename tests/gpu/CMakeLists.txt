@@ -1,7 +1,7 @@
 # The doubles land in one folder. With it on LD_LIBRARY_PATH, the unmodified product loads them.
 set(doubles ${CMAKE_CURRENT_BINARY_DIR}/doubles)
 find_path(CUPTI_INCLUDE_DIR cupti.h HINTS ${FLOATSCOPE_CUDA_INCLUDE_DIR}
-  PATH_SUFFIXES . ../extras/CUPTI/include ../../../extras/CUPTI/include)
+  PATH_SUFFIXES ../extras/CUPTI/include ../../../extras/CUPTI/include)
 if(NOT CUPTI_INCLUDE_DIR)
   message(FATAL_ERROR
     "The GPU tests need cupti.h, which is not beside ${FLOATSCOPE_NVCC}. Install it (libcupti-dev "
