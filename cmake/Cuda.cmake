@@ -40,6 +40,10 @@ if(FLOATSCOPE_NVCC)
   endif()
 endif()
 
+# Otherwise a toolkit that is installed later would never be looked for.
+foreach(found FLOATSCOPE_NVCC FLOATSCOPE_PTXAS FLOATSCOPE_CUDA_INCLUDE_DIR)
+  unset(${found} CACHE)
+endforeach()
 set(way_out "Install the CUDA Toolkit 12 or later, or name its compiler with -DFLOATSCOPE_NVCC=PATH.")
 if(FLOATSCOPE_CUDA STREQUAL "AUTO")
   message(WARNING "This build will not scan tensors on a GPU: ${problem}. ${way_out}")

@@ -48,4 +48,5 @@ def test_a_build_without_nvcc_says_what_it_will_miss(floatscope):
         result.stderr.split()
     )
     floatscope.succeed("cmake", "--build", "build", "--target", "floatscope_cuda_images")
+    assert "/no/such/nvcc" not in (floatscope.folder / "build/CMakeCache.txt").read_text()
     assert floatscope.execute(*configure, "-DFLOATSCOPE_CUDA=ON").returncode != 0
