@@ -88,6 +88,11 @@ std::optional<Result> ReadResult(const Result& slot) {
   return result;
 }
 
+std::optional<Result> ResultOf(const Rings& rings, uint32_t ticket) {
+  const std::optional<Result> result = ReadResult(rings.ordinary[ticket % kRingSlots]);
+  return result && result->position == ticket ? result : std::nullopt;
+}
+
 RawStats StatsOf(const Result& result, uint64_t count) {
   const uint64_t(&totals)[kTotals] = result.totals;
   return {.count = count,

@@ -51,6 +51,9 @@ struct Rings {
 // The whole result that `slot` holds at this moment, if any. The device may be writing it.
 std::optional<Result> ReadResult(const Result& slot);
 
+// The result of an ordinary launch's ticket, if it has come.
+std::optional<Result> ResultOf(const Rings& rings, uint32_t ticket);
+
 // `count` is that of the tensor's Layout.
 RawStats StatsOf(const Result& result, uint64_t count);
 

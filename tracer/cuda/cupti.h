@@ -1,7 +1,7 @@
 // Hears of every kernel launch in the process, through CUPTI.
 //
-// A process can have one subscriber, and profilers need that place. So nothing but the names of
-// kernels may depend on this, and it gives way.
+// A process can have one subscriber, and profilers need that place. So no statistic may depend on
+// this, and it gives way.
 #pragma once
 
 #include <optional>

@@ -33,14 +33,12 @@ struct Pending {
 };
 
 thread_local bool launching = false;
-thread_local bool has_pending = false;
 
 // How many ordinary results have not come.
 uint32_t CountDue(const wire::GpuMemory& memory, uint32_t tickets) {
   uint32_t due = 0;
   for (uint32_t ticket = memory.released; ticket != tickets; ++ticket) {
-    const auto result = cuda::ReadResult(memory.rings.ordinary[ticket % cuda::kRingSlots]);
-    due += result && result->position == ticket ? 0 : 1;
+    due += cuda::ResultOf(memory.rings, ticket) ? 0 : 1;
   }
   return due;
 }
@@ -143,7 +141,6 @@ void GpuScanner::Commit(std::span<const View> views, std::span<const wire::Value
     const View& view = views[i];
     if (!view.on_gpu()) continue;
     auto& pending = PerThread<Pending>();
-    has_pending = true;
     const bool in_graph = view.graph != 0;
     const uint32_t ticket = values[i].ticket;
     (in_graph ? gpus_[view.gpu()].graph_tickets : gpus_[view.gpu()].tickets)
@@ -160,8 +157,8 @@ void GpuScanner::Commit(std::span<const View> views, std::span<const wire::Value
 }
 
 void GpuScanner::Launch() {
-  if (!std::exchange(has_pending, false)) return;
   auto& pending = PerThread<Pending>();
+  if (pending.runs.empty()) return;
   std::span<const cuda::Tensor> rest = pending.tensors;
   launching = true;
   for (const Pending::Run& run : pending.runs) {

@@ -1,6 +1,5 @@
 // The session's part in what GPUs do besides scanning: the program's own launches, and its exit.
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "tracer/probe/notice.h"

@@ -91,11 +91,8 @@ bool Joiner::Handle(Record& record) {
   }
   const Outcome outcome = ForEachOnGpu(record, [this](wire::Value& value, Gpu& gpu) {
     const bool hopeless = ended_ || gpu.memory->failed.load();
-    const auto result =
-        cuda::ReadResult(gpu.memory->rings.ordinary[value.ticket % cuda::kRingSlots]);
-    if (!result || result->position != value.ticket) {
-      return hopeless ? Outcome::kLost : Outcome::kWaiting;
-    }
+    const auto result = cuda::ResultOf(gpu.memory->rings, value.ticket);
+    if (!result) return hopeless ? Outcome::kLost : Outcome::kWaiting;
     if (IsBefore(gpu.position, result->count)) Collect(gpu);
     Replay(gpu, result->count);
     value.stats = cuda::StatsOf(*result, value.stats.count);
