@@ -1,21 +1,41 @@
 add_library(floatscope_analyzers STATIC
+  accumulators.cc
+  autocast.cc
+  course.cc
   diagnose.cc
   evidence.cc
+  findings.cc
   graph.cc
   harms.cc
   island.cc
+  kinds/autocast_unsafe.cc
   kinds/bad_input.cc
+  kinds/divergence.cc
   kinds/foreign_kernel.cc
+  kinds/gradient_underflow.cc
   kinds/invalid_operation.cc
+  kinds/loss_scale_collapse.cc
+  kinds/loss_scale_misuse.cc
+  kinds/lost_update.cc
   kinds/low_headroom.cc
   kinds/overflow.cc
+  kinds/rank_divergence.cc
+  kinds/saturation.cc
+  kinds/stale_gradients.cc
+  kinds/unnormalized_accumulation.cc
   kinds/unseen_origin.cc
+  kinds/vanishing_constant.cc
   layers.cc
   masks.cc
+  merge.cc
   places.cc
+  poles.cc
   ranges.cc
   root_causes.cc
   run.cc
+  runaway.cc
+  skips.cc
   trails.cc
+  updates.cc
   words.cc)
 target_link_libraries(floatscope_analyzers PUBLIC floatscope_proto)

@@ -4,7 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/kinds/rank_divergence.h"
+#include "analyzers/merge.h"
 #include "analyzers/root_causes.h"
+#include "analyzers/skips.h"
 #include "analyzers/words.h"
 
 namespace floatscope {
@@ -15,7 +18,13 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
   uint32_t finished = 0;
   uint32_t scanned = 0;
   uint32_t skipped = 0;
+  bool trained = false;
+  bool updated = false;
+  bool consecutive = false;
   for (const auto& [number, step] : trace.steps) {
+    trained |= number > 0 && step.backward_passes() != 0;
+    updated |= !step.updates().empty();
+    consecutive |= step.scanned() && trace.StepAt(number + 1).scanned();
     finished += step.finished() ? 1 : 0;
     scanned += step.finished() && step.scanned() ? 1 : 0;
     skipped += step.skipped() ? 1 : 0;
@@ -33,39 +42,38 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
   for (const trace::BlindSpot& spot : trace.blind_spots) {
     AddOnce(*coverage.mutable_blind_spots(), spot.reason());
   }
+  if (trained && !updated && skipped == 0) {
+    AddOnce(*coverage.mutable_blind_spots(),
+            "no update by a torch.optim optimizer was scanned, so gradients were not checked for "
+            "staleness, summing or misused scaling, nor replicas compared");
+  } else if (trained && !consecutive && finished > 1) {
+    AddOnce(*coverage.mutable_blind_spots(),
+            "no two steps in a row were scanned, so stale gradients would not show");
+  }
   if (trace.end && trace.end->novel_segments_not_kept() != 0) {
     AddOnce(*coverage.mutable_blind_spots(),
             "new non-finite values appeared in more steps than are kept in full");
   }
 }
 
-// How far a finding may be just the echo of one elsewhere.
-int Indirectness(const report::Finding& finding) {
-  if (finding.kind() == kUnseenOrigin.name) return 2;
-  const bool is_nccl = finding.kernels_size() != 0 && finding.kernels(0).starts_with("nccl");
-  return finding.op().starts_with("c10d::") || is_nccl ? 1 : 0;
-}
-
-// Puts the root cause first, and leaves one finding of those that several ranks share.
-void Merge(std::vector<report::Finding> findings, report::Report& report) {
-  const auto order = [](const report::Finding& finding) {
-    const int severity = finding.severity() == "error"     ? 0
-                         : finding.severity() == "warning" ? 1
-                                                           : 2;
-    return std::tuple(severity, finding.headroom_bits(), finding.step(), Indirectness(finding),
-                      finding.rank());
-  };
-  std::stable_sort(findings.begin(), findings.end(),
-                   [&](const auto& a, const auto& b) { return order(a) < order(b); });
-  std::set<std::vector<std::string>> places;
-  for (report::Finding& finding : findings) {
-    const bool echo =
-        Indirectness(finding) != 0 && report.findings_size() != 0 && finding.severity() == "error";
-    const std::vector<std::string> place = {finding.kind(), finding.phase(),
-                                            finding.root(), finding.module(),
-                                            finding.op(),   Spelled(finding.source())};
-    if (!echo && places.insert(place).second) *report.add_findings() = std::move(finding);
+// Each step may take in findings of those before it.
+Findings Examine(const Facts& facts, Updates updates) {
+  Findings findings = FindRootCauses(facts);
+  const std::optional<Runaway> runaway = FindRunaway(facts.trace, findings);
+  const bool ran_away = runaway && runaway->severe;
+  if (!AddAccumulation(facts, updates, runaway, findings) && ran_away) {
+    AddDivergence(facts, updates, *runaway, findings);
   }
+  AddLossScaleMisuse(facts, updates, ran_away, findings);
+  AddLossScaleCollapse(facts, findings);
+  AddStaleGradients(facts, findings);
+  AddSaturation(facts, findings);
+  AddAutocastUnsafe(facts, findings);
+  AddIdleConstants(facts, findings);
+  AddGradientUnderflow(facts, findings);
+  AddLostUpdates(facts, findings);
+  if (!ran_away) AddLowHeadroom(facts, findings);
+  return findings;
 }
 
 }  // namespace
@@ -75,14 +83,17 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
   if (!run.ok()) return run.status();
   report::Report report;
   report::Coverage& coverage = *report.mutable_coverage();
-  std::vector<report::Finding> findings;
+  Findings findings;
+  Replicas replicas;
   std::set<uint32_t> ranks;
   const absl::Status read = run->ForEachProcess([&](const ProcessTrace& trace) {
     AddCoverage(trace, report);
     ranks.insert(trace.process.rank());
     const Facts facts(*run, trace);
-    std::vector<report::Finding> own = FindRootCauses(facts);
-    AddLowHeadroom(facts, own);
+    const std::vector<KeptUpdate> updates = FindUpdates(facts);
+    replicas.Add(facts, updates);
+    AddSkips(facts, report);
+    Findings own = Examine(facts, updates);
     std::move(own.begin(), own.end(), std::back_inserter(findings));
   });
   if (!read.ok()) return read;
@@ -93,7 +104,9 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
   report.set_ranks(ranks.size());
   report.set_complete(run->losses.empty());
   *report.mutable_command() = run->command.arguments();
-  Merge(std::move(findings), report);
+  replicas.AddRankDivergence(findings);
+  for (report::Finding& finding : Merge(std::move(findings)))
+    *report.add_findings() = std::move(finding);
   return report;
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
@@ -22,6 +23,12 @@ std::string OperandName(const Facts& facts, const Node& node, const std::string&
     return argument == "self" && node.Is({"addmm"}) ? "bias" : "input";
   }
   return argument.empty() || argument == "self" ? "input" : argument;
+}
+
+// Just past 1 is another matter than 1.
+std::string Exactly(double number) {
+  const bool near_one = std::abs(number) != 1 && std::abs(std::abs(number) - 1) < 0.01;
+  return near_one ? absl::StrFormat("%.8g", number) : Number(number);
 }
 
 std::string Operand(const std::string& name, const trace::Value& input) {
@@ -104,6 +111,18 @@ std::string NonFiniteCounts(const trace::Value& value) {
   return absl::StrJoin(parts, ", ");
 }
 
+std::string FirstBad(const trace::Value& value) {
+  if (value.first_bad().empty()) return "";
+  return absl::StrCat(value.stats().nan() + Infinities(value) > 1 ? ", the first" : ",", " at [",
+                      absl::StrJoin(value.first_bad(), ", "), "]");
+}
+
+std::string Consequence(const Facts& facts, const Link& origin) {
+  const trace::Site& site = *origin.node->site;
+  return absl::StrCat(site.phase() == trace::BACKWARD ? "the backward of " : "",
+                      facts.places.SubjectAndLine(site), ": ", NonFiniteCounts(*origin.value));
+}
+
 google::protobuf::RepeatedPtrField<std::string> KernelsOf(const Facts& facts, const Node& node) {
   google::protobuf::RepeatedPtrField<std::string> names;
   for (const trace::Launch& launch : node.op->launches()) {
@@ -125,6 +144,16 @@ void AddOperator(const Facts& facts, const Link& origin, report::Finding& findin
                            TypeAndShape(*origin.value), ": ", NonFiniteCounts(*origin.value)));
   AddKernels(finding);
   AddEvidence(finding, "inputs", Operands(facts, *origin.node, *origin.value));
+  std::vector<std::string> there;
+  for (const trace::Scalar& operand : origin.value->operands()) {
+    there.push_back(absl::StrCat(OperandName(facts, *origin.node, operand.argument()), " = ",
+                                 Exactly(operand.value())));
+  }
+  if (!there.empty() && !origin.value->first_bad().empty()) {
+    AddEvidence(finding, "first",
+                absl::StrCat("at [", absl::StrJoin(origin.value->first_bad(), ", "), "], where ",
+                             absl::StrJoin(there, " and ")));
+  }
   const std::vector<report::Location> forward = facts.places.StackFrom(site.forward_stack());
   if (!forward.empty() && Spelled(forward[0]) != Spelled(finding.source())) {
     AddEvidence(finding, "forward", absl::StrCat(Spelled(forward[0]), "  ", forward[0].text()));
@@ -163,7 +192,8 @@ void AddHistory(const Series& series, uint32_t step, report::Finding& finding) {
 void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding) {
   std::vector<const Link*> trail;
   for (const Link* link = harm.link; link->parent != nullptr; link = link->parent) {
-    if (link->written && !facts.places.IsInScaler(*link->node->site)) trail.push_back(link);
+    if (link->written && !link->node->IsUpdate() && !facts.places.IsInScaler(*link->node->site))
+      trail.push_back(link);
   }
   const Link& origin = *harm.link->origin;
   std::vector<std::string> places;
@@ -190,6 +220,7 @@ void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& find
   bool nan = false;
   bool inf = false;
   bool weights = false;
+  bool statistics = true;
   for (const trace::Value& value : facts.trace.end->non_finite_states()) {
     const Link* link = facts.trails.Find(value);
     if (link == nullptr || !origins.contains(link->origin->node->site) ||
@@ -199,6 +230,7 @@ void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& find
     names.push_back(facts.places.StateName(value.state()));
     nan |= HasNan(value);
     inf |= Infinities(value) != 0;
+    statistics &= facts.trace.states[value.state()].name().starts_with("running_");
     weights |= !facts.trace.states[value.state()].buffer();
   }
   if (names.empty()) return;
@@ -206,8 +238,12 @@ void AddDamage(const Facts& facts, const SiteSet& origins, report::Finding& find
   AddEvidence(finding, "damage",
               absl::StrCat(Listed(names, 3), names.size() == 1 ? " is still " : " are still ",
                            nan ? "NaN" : "", nan && inf ? " or " : "", inf ? "inf" : "",
-                           weights ? ": resume from a checkpoint saved before this step"
-                                   : ": evaluation and checkpoints are affected"));
+                           weights ? "" : ": evaluation and checkpoints are affected"));
+  AddEvidence(
+      finding, "repair",
+      weights      ? "resume from a checkpoint saved before this step, with its optimizer's state"
+      : statistics ? "call reset_running_stats() on those layers, and train on for a while"
+                   : "load those buffers from an earlier checkpoint, or initialise them again");
 }
 
 }  // namespace floatscope

@@ -18,6 +18,11 @@ std::string TypeAndShape(const trace::Value& value);
 // "12 values are +inf, 1 is NaN".
 std::string NonFiniteCounts(const trace::Value& value);
 
+// ", the first at [7, 3]"; empty if there is no index to give.
+std::string FirstBad(const trace::Value& value);
+// "`log` in `penalty` (train.py:12): 3 values are -inf".
+std::string Consequence(const Facts& facts, const Link& origin);
+
 // The full names of those that the operator launched.
 google::protobuf::RepeatedPtrField<std::string> KernelsOf(const Facts& facts, const Node& node);
 

@@ -4,17 +4,6 @@
 
 namespace floatscope {
 
-std::string_view BaseName(std::string_view op) {
-  constexpr std::string_view kForeach = "_foreach_";
-  if (const size_t space = op.find("::"); space != std::string_view::npos) {
-    op.remove_prefix(space + 2);
-  }
-  if (op.starts_with(kForeach)) op.remove_prefix(kForeach.size());
-  while (op.starts_with('_')) op.remove_prefix(1);
-  while (op.ends_with('_')) op.remove_suffix(1);
-  return op;
-}
-
 bool Node::Is(std::initializer_list<std::string_view> names) const {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
@@ -25,9 +14,9 @@ bool Node::NameHas(std::initializer_list<std::string_view> parts) const {
   });
 }
 
-bool Node::IsPerElement() const {
-  return site->op().find("_foreach_") != std::string::npos ||
-         Is({"fused_adam", "fused_adamw", "fused_sgd", "fused_adagrad"});
+bool Node::IsCopy() const {
+  return Is({"copy", "to_copy", "clone", "cat", "stack", "index", "index_select", "index_put",
+             "gather", "repeat", "flip", "roll", "constant_pad_nd", "broadcast"});
 }
 
 const trace::Value* Node::Input(std::string_view argument) const {
@@ -45,7 +34,7 @@ std::optional<double> Node::Scalar(std::string_view argument) const {
 }
 
 std::vector<const trace::Value*> Node::InputsOf(const trace::Value& output) const {
-  const bool per_element = IsPerElement();
+  const bool per_element = IsPerElement(site->op());
   // In training, batch norm only updates its running statistics.
   const bool ignores_statistics =
       NameHas({"batch_norm"}) && Scalar("training").value_or(Scalar("train").value_or(0)) != 0;
@@ -59,6 +48,7 @@ std::vector<const trace::Value*> Node::InputsOf(const trace::Value& output) cons
         per_element && input.element() != output.element() && list_sizes[input.argument()] > 1;
     const bool other_statistic = ignores_statistics && input.argument().starts_with("running_") &&
                                  input.argument() != output.argument();
+    if (IsUpdate() && input.argument() != output.argument()) continue;
     if (!other_element && !other_statistic) inputs.push_back(&input);
   }
   return inputs;
@@ -83,6 +73,14 @@ Graph::Graph(const ProcessTrace& trace) {
 const Node* Graph::WriterOf(uint64_t value) const {
   const auto found = writers_.find(value);
   return found != writers_.end() ? found->second : nullptr;
+}
+
+std::pair<const Node*, const trace::Value*> Graph::SourceOf(const trace::Value& value) const {
+  const bool derived = value.provenance() == trace::Value::DERIVED && !value.sources().empty();
+  const uint64_t id = derived ? value.sources(0) : value.id();
+  const Node* writer = WriterOf(id);
+  if (writer == nullptr || id > value.id()) return {};
+  return {writer, &*std::ranges::find(writer->op->outputs(), id, &trace::Value::id)};
 }
 
 std::span<const Node* const> Graph::ReadersOf(uint64_t value) const {

@@ -8,12 +8,9 @@
 #include <vector>
 
 #include "analyzers/run.h"
+#include "proto/op_names.h"
 
 namespace floatscope {
-
-// "addmm" for "aten::addmm", "aten::addmm_" and "aten::_foreach_addmm_"; "softmax" for
-// "aten::_softmax".
-std::string_view BaseName(std::string_view op);
 
 // One call of an operator.
 struct Node {
@@ -22,8 +19,10 @@ struct Node {
   bool IsCollective() const { return site->op().starts_with("c10d::"); }
   // A kernel that was launched outside torch's operators.
   bool IsForeignLaunch() const { return site->op() == "cuda::launch"; }
-  // It treats the tensors of its lists one by one.
-  bool IsPerElement() const;
+  // It moves, picks or casts elements, and computes nothing.
+  bool IsCopy() const;
+  // What an optimizer is given. It computes nothing.
+  bool IsUpdate() const { return site->op().starts_with("optim::"); }
 
   const trace::Value* Input(std::string_view argument) const;
   std::optional<double> Scalar(std::string_view argument) const;
@@ -45,6 +44,8 @@ class Graph {
 
   // Null for a value that no kept operator wrote.
   const Node* WriterOf(uint64_t value) const;
+  // The writer, and its output. For a part of a tensor, or a mixture, those of the latest write.
+  std::pair<const Node*, const trace::Value*> SourceOf(const trace::Value& value) const;
   // With those that read a part of it, or a whole that it is part of.
   std::span<const Node* const> ReadersOf(uint64_t value) const;
 

@@ -1,40 +1,37 @@
 #include "analyzers/harms.h"
 
-#include "absl/container/flat_hash_set.h"
+#include "analyzers/skips.h"
 #include "analyzers/values.h"
 
 namespace floatscope {
 namespace {
 
-// A summed loss can need a scale somewhat below 1. This far down, no scale will help.
-constexpr double kCollapsedScale = 1.0 / 256;
 // float16's precision at 1. A quotient that is off by less is as good as right.
 constexpr double kNegligibleQuotient = 1.0 / 1024;
 
-// The unbroken runs of skipped updates that end with the scale collapsed.
-absl::flat_hash_set<uint32_t> StepsOfCollapse(const ProcessTrace& trace) {
-  absl::flat_hash_set<uint32_t> collapse;
-  bool collapsing = false;
-  for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
-    collapsing = step->second.skipped() && (collapsing || step->second.scale() < kCollapsedScale);
-    if (collapsing) collapse.insert(step->first);
+// The program's own check, such as an assert or a distribution's, has ended it: the last thing that
+// it did with a non-finite value was to look at it.
+const Node* LastLook(const Facts& facts) {
+  constexpr int kOperatorsOfAMessage = 64;  // An error's text may print a tensor.
+  const std::span<const Node> nodes = facts.graph.nodes();
+  if (!facts.run.failed || FatalException(facts) != nullptr) return nullptr;
+  const Node* look = nullptr;
+  for (auto node = nodes.rbegin();
+       node != nodes.rend() && node - nodes.rbegin() < kOperatorsOfAMessage; ++node) {
+    if (node->step != nodes.back().step || node->site->phase() == trace::BACKWARD) break;
+    if (node->op->outputs().empty() && !std::ranges::all_of(node->op->inputs(), IsFinite))
+      look = &*node;
   }
-  return collapse;
-}
-
-bool WasOnlyCopied(const Link& link) {
-  for (const Link* step = &link; step->parent != nullptr; step = step->parent) {
-    if (step->written && !step->node->Is({"copy", "to_copy", "clone", "cat", "broadcast"})) {
-      return false;
-    }
-  }
-  return true;
+  return look;
 }
 
 class HarmFinder {
  public:
   explicit HarmFinder(const Facts& facts)
-      : facts_(facts), fatal_(FatalException(facts)), collapse_(StepsOfCollapse(facts.trace)) {}
+      : facts_(facts),
+        fatal_(FatalException(facts)),
+        look_(LastLook(facts)),
+        collapses_(FindCollapses(facts.trace)) {}
 
   std::vector<Harm> Find() const {
     std::vector<Harm> harms;
@@ -56,9 +53,14 @@ class HarmFinder {
                                       const Link& link) const {
     if (node.op->seeds_backward()) return Harm::Type::kLoss;
     if (!IsFault(link)) return std::nullopt;
-    if (&node == fatal_) return Harm::Type::kException;
+    if (&node == fatal_ || &node == look_) return Harm::Type::kException;
     if (node.NameHas({"non_finite_check"}) && SkipIsHarmful(node, link)) {
       return Harm::Type::kSkippedUpdate;
+    }
+    // In evaluation, it makes the channel a constant.
+    if (value.argument() == "running_var" && Infinities(value) != 0 &&
+        node.Scalar("training") != 1 && node.site->phase() == trace::FORWARD) {
+      return Harm::Type::kWrongZero;
     }
     if (node.site->phase() == trace::BACKWARD || !BeganInTheModel(link)) return std::nullopt;
     if (IsWrongZero(node, value, link)) return Harm::Type::kWrongZero;
@@ -70,10 +72,10 @@ class HarmFinder {
 
   std::optional<Harm::Type> OfWriting(const Node& node, const trace::Value& value,
                                       const Link& link) const {
-    if (!IsFault(link)) return std::nullopt;
+    if (!IsFault(link) || node.IsUpdate()) return std::nullopt;
     if (value.state() != 0) {
       // A buffer can hold NaN to mean "no value yet". That does no harm until it is used.
-      if (link.cause == Cause::kExternal && WasOnlyCopied(link)) return std::nullopt;
+      if (link.cause == Cause::kExternal && link.WasOnlyCopied()) return std::nullopt;
       return Harm::Type::kState;
     }
     if (node.site->phase() == trace::OPTIMIZER && !value.argument().empty() &&
@@ -94,6 +96,10 @@ class HarmFinder {
   static bool BeganInTheModel(const Link& link) {
     const trace::Site& site = *link.origin->node->site;
     if (site.phase() == trace::BACKWARD || link.cause == Cause::kOtherRank) return false;
+    for (const Link* step = &link; step != nullptr && link.cause == Cause::kExternal;
+         step = step->parent) {
+      if (step->written && step->node->site->module() != 0) return true;
+    }
     return site.module() != 0 || link.cause == Cause::kOverflow || link.cause == Cause::kForeign;
   }
 
@@ -104,7 +110,18 @@ class HarmFinder {
       return true;
     }
     const bool scale_is_to_blame = link.cause == Cause::kOverflow && step.scale() >= 1;
-    return collapse_.contains(node.step) && !scale_is_to_blame;
+    const bool collapses = std::ranges::any_of(
+        collapses_, [&](Collapse collapse) { return collapse.Contains(node.step); });
+    return (collapses && !scale_is_to_blame) || IsAtAnyScale(link);
+  }
+
+  // It would have come at any scale. A NaN from inside a fused kernel might be the scale's doing.
+  static bool IsAtAnyScale(const Link& link) {
+    const Link& origin = *link.origin;
+    if (link.cause != Cause::kInvalid || !origin.written) return link.cause == Cause::kExternal;
+    const trace::Value* denominator = DenominatorOf(*origin.node, *origin.value);
+    return origin.hidden != nullptr || origin.node->site->phase() == trace::FORWARD ||
+           (denominator != nullptr && denominator->stats().zeros() != 0);
   }
 
   static bool IsWrongZero(const Node& node, const trace::Value& value, const Link& link) {
@@ -142,7 +159,8 @@ class HarmFinder {
 
   const Facts& facts_;
   const Node* fatal_;
-  absl::flat_hash_set<uint32_t> collapse_;
+  const Node* look_;
+  std::vector<Collapse> collapses_;
 };
 
 }  // namespace
@@ -166,7 +184,7 @@ std::string Victim(const Facts& facts, const Harm& harm) {
     case Harm::Type::kLoss:
       return "loss";
     case Harm::Type::kException:
-      return "an exception in " + op;
+      return harm.node->op->threw() ? "an exception in " + op : "a check that ended the program";
     case Harm::Type::kState:
       return facts.places.StateName(harm.link->value->state());
     case Harm::Type::kOptimizerWrite:

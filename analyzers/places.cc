@@ -44,6 +44,10 @@ void Places::Locate(const trace::Site& site, report::Finding& finding) const {
   finding.set_rank(trace_.process.rank());
   finding.set_phase(absl::AsciiStrToLower(trace::Phase_Name(site.phase())));
   finding.set_op(site.op());
+  finding.clear_root();
+  finding.clear_module();
+  finding.clear_source();
+  finding.clear_stack();
   if (site.module() != 0) {
     finding.set_root(trace_.modules[site.module()].root_type());
     finding.set_module(trace_.modules[site.module()].path());
@@ -76,6 +80,11 @@ std::string Places::Subject(const trace::Site& site) const {
   const bool whole = module.leaf() && site.phase() == trace::FORWARD &&
                      trace_.frames[frame].internal() && OperatorName(site) != "cast";
   return whole ? owner : absl::StrCat(op, " in ", owner);
+}
+
+std::string Places::SubjectAndLine(const trace::Site& site) const {
+  const std::vector<report::Location> stack = StackOf(site);
+  return stack.empty() ? Subject(site) : absl::StrCat(Subject(site), " (", Spelled(stack[0]), ")");
 }
 
 std::string Places::StateName(uint32_t state) const {

@@ -23,13 +23,15 @@ class Places {
   // training, validation, a checkpoint's recomputation.
   std::string LineOf(const trace::Site& site) const;
 
-  // Fills in rank, phase, root, module, op, source and stack.
+  // Sets or clears rank, phase, root, module, op, source and stack.
   void Locate(const trace::Site& site, report::Finding& finding) const;
 
   // "up2.conv1"; outside any child module, the operator's name.
   std::string Label(const trace::Site& site) const;
   // "`up2.conv1`" if the operator is all that the module does, else "`pow` in `norm`" or "`pow`".
   std::string Subject(const trace::Site& site) const;
+  // "`pow` in `norm` (train.py:12)".
+  std::string SubjectAndLine(const trace::Site& site) const;
   // "up2.bn1.running_var".
   std::string StateName(uint32_t state) const;
 

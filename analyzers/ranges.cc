@@ -16,7 +16,14 @@ Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
           .step = window.first_step() + (low > high ? range.min_step() : range.max_step()),
           .max_abs = std::max(low, high),
           .infinities = (masked.low ? 0 : range.neg_inf()) + (masked.high ? 0 : range.pos_inf()),
-          .nan = range.nan()};
+          .nan = range.nan(),
+          .first_step = window.first_step(),
+          .steps = window.steps(),
+          .count = range.count(),
+          .addends = range.addends(),
+          .absorbed = range.absorbed(),
+          .expected_nonzero = range.expected_nonzero(),
+          .flushed = range.flushed()};
 
       Series& series = series_[{range.site(), range.dtype(), range.argument()}];
       series.site = range.site();
@@ -27,6 +34,8 @@ Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
       }
       series.overall.infinities += peak.infinities;
       series.overall.nan += peak.nan;
+      series.overall.count += peak.count;
+      series.overall.addends += peak.addends;
       series.windows.push_back(peak);
     }
   }

@@ -14,6 +14,14 @@ struct Peak {
   double max_abs = 0;
   uint64_t infinities = 0;
   uint64_t nan = 0;
+  // The window, and the rest of its trace.Range.
+  uint32_t first_step = 0;
+  uint32_t steps = 0;
+  uint64_t count = 0;
+  double addends = 0;
+  double absorbed = 0;
+  double expected_nonzero = 0;
+  double flushed = 0;
 };
 
 // What one site wrote to one argument in one type.
@@ -32,8 +40,10 @@ class Ranges {
 
   Ranges(const ProcessTrace& trace, const Masks& masks);
 
-  static Key KeyOf(const Node& writer, const trace::Value& output) {
-    return {writer.op->site(), output.dtype(), output.argument()};
+  // Null if its window is not in the trace.
+  const Series* Of(const Node& writer, const trace::Value& output) const {
+    const auto found = series_.find({writer.op->site(), output.dtype(), output.argument()});
+    return found != series_.end() ? &found->second : nullptr;
   }
 
   // In the order in which the sites first ran.

@@ -7,12 +7,29 @@
 namespace floatscope {
 namespace {
 
-report::Finding Describe(const Facts& facts, const Link& origin, const char* severity,
-                         uint32_t step) {
-  report::Finding finding = NewFinding(facts, *origin.node->site, severity, step);
+// Where it stands among the micro-batches and the collectives of its step.
+void AddMoment(const Facts& facts, const Node& origin, report::Finding& finding) {
+  if (facts.trace.StepAt(origin.step).backward_passes() > 1 && origin.step == finding.step() &&
+      origin.op->micro_batch() < facts.trace.StepAt(origin.step).backward_passes()) {
+    finding.set_micro_batch(origin.op->micro_batch());
+  }
+  for (const Node* node = &origin;
+       node != facts.graph.nodes().data() && (--node)->step == origin.step;) {
+    if (node->IsCollective()) finding.set_collectives_before(finding.collectives_before() + 1);
+  }
+}
+
+report::Finding Describe(const Facts& facts, const Harm& harm, const char* severity) {
+  const Link& origin = *harm.link->origin;
+  report::Finding finding = NewFinding(facts, *origin.node->site, severity, harm.node->step);
   finding.set_dtype(NameOf(origin.value->dtype()));
   if (origin.written || origin.reader != nullptr) {
     *finding.mutable_kernels() = KernelsOf(facts, *origin.node);
+  }
+  AddMoment(facts, *origin.node, finding);
+  if (DescribeVanishingConstant(facts, origin, finding) ||
+      DescribeSaturation(facts, origin, finding)) {
+    return finding;
   }
   switch (origin.cause) {
     case Cause::kOverflow:
@@ -23,7 +40,7 @@ report::Finding Describe(const Facts& facts, const Link& origin, const char* sev
       DescribeInvalidOperation(facts, origin, finding);
       break;
     case Cause::kExternal:
-      DescribeBadInput(facts, origin, finding);
+      DescribeBadInput(facts, harm, finding);
       break;
     case Cause::kForeign:
       DescribeForeignKernel(facts, origin, finding);
@@ -84,7 +101,8 @@ void AddHarmlessOverflows(const Facts& facts, std::vector<report::Finding>& find
         facts.places.IsInScaler(site) || !seen.insert(&site).second) {
       continue;
     }
-    report::Finding& note = findings.emplace_back(Describe(facts, link, "note", link.node->step));
+    report::Finding& note =
+        findings.emplace_back(Describe(facts, {Harm::Type::kResult, link.node, &link}, "note"));
     note.clear_fixes();
     AddEvidence(note, "harm", "none was seen: later operators absorbed it, or it was not used");
   }
@@ -95,15 +113,16 @@ void AddHarmlessOverflows(const Facts& facts, std::vector<report::Finding>& find
 std::vector<report::Finding> FindRootCauses(const Facts& facts) {
   std::vector<report::Finding> findings;
   for (const auto& [harm, sites] : FindIncidents(facts)) {
-    const Link& origin = *harm.link->origin;
-    report::Finding& finding =
-        findings.emplace_back(Describe(facts, origin, "error", harm.node->step));
+    report::Finding& finding = findings.emplace_back(Describe(facts, harm, "error"));
     AddSpread(facts, harm, finding);
     AddDamage(facts, sites, finding);
   }
   if (const Node* node = FatalException(facts)) {
     report::Finding finding = NewFinding(facts, *node->site, "error", node->step);
-    if (DescribeRefusedConstant(facts, *node, finding)) findings.push_back(std::move(finding));
+    if (DescribeRefusedConstant(facts, *node, finding) ||
+        (findings.empty() && DescribeRefusedArgument(facts, *node, finding))) {
+      findings.push_back(std::move(finding));
+    }
   }
   if (findings.empty()) AddHarmlessOverflows(facts, findings);
   return findings;

@@ -54,7 +54,27 @@ Cause Judge(const Node& node, const trace::Value& output, uint32_t ranks) {
                                                                     : Cause::kInvalid;
 }
 
+// An infinity that the program wrote outside the model, and that a layer now takes as its data.
+bool IsData(const Link& link, const Node& reader) {
+  if (link.cause != Cause::kConstant || reader.site->phase() != trace::FORWARD ||
+      link.origin->node->site->module() != 0 ||
+      !(reader.Is({"mm", "addmm", "convolution"}) ||
+        reader.NameHas({"_norm", "rnn", "mse_", "l1_"}))) {
+    return false;
+  }
+  const trace::Value* bias = reader.Is({"addmm"}) ? reader.Input("self") : nullptr;
+  return link.WasOnlyCopied() &&
+         (bias == nullptr || bias->id() != link.value->id() || bias->state() != 0);
+}
+
 }  // namespace
+
+bool Link::WasOnlyCopied() const {
+  for (const Link* step = this; step->parent != nullptr; step = step->parent) {
+    if (step->written && !step->node->IsCopy()) return false;
+  }
+  return true;
+}
 
 const trace::Value* DenominatorOf(const Node& node, const trace::Value& output) {
   std::string_view argument;
@@ -72,7 +92,7 @@ const trace::Value* DenominatorOf(const Node& node, const trace::Value& output) 
 }
 
 Trails::Trails(const ProcessTrace& trace, const Graph& graph, const Masks& masks)
-    : graph_(graph), masks_(masks), ranks_(trace.process.world_size()) {
+    : graph_(graph), masks_(masks), trace_(trace) {
   for (const Node& node : graph.nodes()) {
     for (const trace::Value& input : node.op->inputs()) {
       if (!IsFinite(input) && Find(input.id()) == nullptr) AddRead(node, input);
@@ -142,7 +162,7 @@ void Trails::BlameLaunch(Link& link) const {
   // Its inputs are unknown. But if a bad value had just been made, and no operator had taken it,
   // then that was meant for this kernel, which has only passed it on.
   for (auto earlier = links_.rbegin(); earlier != links_.rend(); ++earlier) {
-    if (earlier->node->step < launch.step) break;
+    if ((earlier->reader != nullptr ? earlier->reader : earlier->node)->step < launch.step) break;
     if (earlier->node > &launch || earlier->cause == Cause::kConstant ||
         !masks_.IsSuspect(*earlier->value)) {
       continue;
@@ -167,7 +187,16 @@ void Trails::AddWritten(const Node& writer, const trace::Value& value) {
     if (link.parent == nullptr || MoreSuspect(*candidate, *link.parent)) link.parent = candidate;
   }
   if (link.parent == nullptr) {
-    link.cause = Judge(writer, value, ranks_);
+    link.cause = Judge(writer, value, trace_.process.world_size());
+  } else if (WasMaskedOut(*link.parent, writer)) {
+    link.hidden = std::exchange(link.parent, nullptr)->origin;
+    link.cause = Cause::kInvalid;
+  } else if (IsData(*link.parent, writer)) {
+    Add({.value = link.parent->value,
+         .node = link.parent->origin->node,
+         .written = true,
+         .cause = Cause::kExternal});
+    link.parent = &links_.back();
   } else if (link.parent->cause == Cause::kConstant && HasNan(value)) {
     link.parent = nullptr;  // The mask is meant; what this operator did with it is not.
     link.cause = Cause::kInvalid;
@@ -178,6 +207,14 @@ void Trails::AddWritten(const Node& writer, const trace::Value& value) {
     link.cause = Cause::kOverflow;
   }
   Add(link);
+}
+
+// A pole in a branch that torch.where rejects is harmless, until backward multiplies it by zero.
+bool Trails::WasMaskedOut(const Link& link, const Node& reader) const {
+  const trace::Step& step = trace_.StepAt(reader.step);
+  return reader.site->phase() == trace::BACKWARD && link.cause == Cause::kInvalid &&
+         link.origin->node->site->phase() == trace::FORWARD &&
+         link.origin->node->step == reader.step && step.has_loss() && std::isfinite(step.loss());
 }
 
 void Trails::Add(Link link) {

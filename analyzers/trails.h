@@ -19,14 +19,19 @@ enum class Cause {
 
 // One non-finite value on a trail.
 struct Link {
+  // Since its origin.
+  bool WasOnlyCopied() const;
+
   const trace::Value* value;
   const Node* node;  // Its writer, or else its first reader.
   bool written;      // By `node`.
   const Link* parent = nullptr;
   const Link* origin = nullptr;  // Itself, if it has no parent.
   Cause cause = Cause::kUnseen;  // The origin's.
-  const Node* reader =
-      nullptr;  // If `node` is a foreign launch: the operator that found the value.
+  // If `node` is a foreign launch: the operator that found the value.
+  const Node* reader = nullptr;
+  // If it began in backward from a value that did no harm in forward: the origin of that one.
+  const Link* hidden = nullptr;
 };
 
 class Trails {
@@ -45,11 +50,12 @@ class Trails {
   void AddRead(const Node& reader, const trace::Value& value);
   void BlameLaunch(Link& link) const;
   void AddWritten(const Node& writer, const trace::Value& value);
+  bool WasMaskedOut(const Link& link, const Node& reader) const;
   void Add(Link link);
 
   const Graph& graph_;
   const Masks& masks_;
-  uint32_t ranks_;
+  const ProcessTrace& trace_;
   std::deque<Link> links_;
   absl::flat_hash_map<uint64_t, const Link*> by_id_;
 };

@@ -19,6 +19,8 @@ std::string Number(double value) {
                              {{"e+0", "e"}, {"e+", "e"}, {"e-0", "e-"}});
 }
 
+std::string Percent(double share) { return absl::StrFormat("%.0f%%", std::floor(100 * share)); }
+
 std::string Grouped(uint64_t count) {
   std::string digits = absl::StrCat(count);
   for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");

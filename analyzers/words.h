@@ -11,6 +11,9 @@ namespace floatscope {
 // "0.0312", "412", "35712", "1.2e9", "inf", "NaN".
 std::string Number(double value);
 
+// "97%", rounded down.
+std::string Percent(double share);
+
 // "41,230".
 std::string Grouped(uint64_t count);
 

@@ -17,7 +17,7 @@ absl::Status ExplainCommand(const std::string& kind) {
       return WriteResult(absl::StrFormat("%s: %s\n\n%s", known->name, known->summary, known->page));
     }
     names.emplace_back(known->name);
-    absl::StrAppendFormat(&list, "%-19s%s\n", known->name, known->summary);
+    absl::StrAppendFormat(&list, "%-27s%s\n", known->name, known->summary);
   }
   if (kind.empty()) return WriteResult(list);
   return absl::NotFoundError(absl::StrCat("no kind of finding is called `", kind, "`; there are ",

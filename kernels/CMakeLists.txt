@@ -1,4 +1,6 @@
-add_library(floatscope_kernels STATIC layout.cc cpu/scan.cc cpu/targets.cc cuda/launches.cc)
+add_library(floatscope_kernels STATIC
+  layout.cc cpu/inspect.cc cpu/scan.cc cpu/targets.cc cuda/launches.cc)
+set_source_files_properties(cpu/inspect.cc PROPERTIES COMPILE_OPTIONS -O3)
 add_subdirectory(cuda)
 
 # Each instruction set is its own object, so that only Highway's headers are needed: the probe may

@@ -1,6 +1,7 @@
 // The one table of floating-point formats. Kernels, tracer and analyzers all read it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstddef>
@@ -55,6 +56,24 @@ struct Format {
     return std::ldexp(static_cast<double>(significand),
                       (exponent == 0 ? 1 : exponent) - bias - mantissa_bits);
   }
+
+  // The number that an element's bits stand for.
+  double ValueOf(uint64_t bits) const {
+    if (encoding == Encoding::kExponentOnly) return bits < max_code ? Decode(bits + 1) : NAN;
+    if (encoding == Encoding::kUnsignedZero && bits == sign_bit()) return NAN;
+    const uint64_t code = bits & (sign_bit() - 1);
+    if (code > max_code + (encoding == Encoding::kIeee ? 1 : 0)) return NAN;
+    return ((bits & sign_bit()) != 0 ? -1 : 1) * (code > max_code ? INFINITY : Decode(code));
+  }
+
+  // The nearest number of this format's precision, for one within its range.
+  double Round(double number) const {
+    if (number == 0 || !std::isfinite(number)) return number;
+    const int last_place = std::max(std::ilogb(number), 1 - bias) - mantissa_bits;
+    return std::ldexp(std::nearbyint(std::ldexp(number, -last_place)), last_place);
+  }
+
+  double min_normal() const { return Decode(min_normal_code()); }
 
   // The largest finite value.
   double limit() const { return Decode(max_code); }

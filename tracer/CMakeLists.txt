@@ -30,16 +30,19 @@ floatscope_in_process(probe
   probe/emitter.cc
   probe/gpu_scanner.cc
   probe/native_locator.cc
+  probe/operands.cc
   probe/scanner.cc
   probe/session.cc
   probe/session_launches.cc
+  probe/session_updates.cc
   probe/view.cc
   python/agent.cc
   python/api.cc
   python/code.cc
   python/frames.cc
   python/module_registry.cc
-  python/module_tree.cc)
+  python/module_tree.cc
+  python/optimizers.cc)
 target_link_libraries(floatscope_probe PRIVATE floatscope_cuda floatscope_wire Threads::Threads)
 
 floatscope_in_process(preload preload/preload.cc preload/yield_cupti.cc)
@@ -57,12 +60,16 @@ install(DIRECTORY ${private_dir}/adapter
 
 add_library(floatscope_recorder STATIC
   recorder/adapter_cache.cc
+  recorder/arguments.cc
   recorder/definitions.cc
+  recorder/gradients.cc
   recorder/joiner.cc
   recorder/process_log.cc
   recorder/recorder.cc
   recorder/retention.cc
+  recorder/rounding.cc
   recorder/segment.cc
+  recorder/steps.cc
   recorder/subprocess.cc
   recorder/summaries.cc
   recorder/symbolizer.cc

@@ -17,26 +17,77 @@ Why it hurts
 
 When it is reported
   When the value reached the loss, a parameter, a buffer, the optimizer or a
-  result. The finding points at the operator that first read it.
+  result. The finding points at the first operator that computed with it, and
+  gives the index of the first bad element and the line where it came in.
 
 What to do
   Drop or repair such samples where they are loaded. For a parameter or buffer,
   load an earlier checkpoint. After torch.empty, write every element first.
 )"};
 
-void DescribeBadInput(const Facts& facts, const Link& origin, report::Finding& finding) {
-  const trace::Value& value = *origin.value;
-  const bool state = value.state() != 0;
-  const std::string what = HasNan(value) ? "NaN" : "inf";
-  const std::string subject = facts.places.Subject(*origin.node->site);
+namespace {
+
+// "float32[24, 5]: 1 value is NaN, at [7, 3]".
+std::string Contents(const trace::Value& value) {
+  return absl::StrCat(TypeAndShape(value), ": ", NonFiniteCounts(value), FirstBad(value));
+}
+
+// As that operator was given it, if it was: a trail skips the steps that were not kept.
+const trace::Value& AsGiven(const Node& user, const trace::Value& value) {
+  for (const trace::Value& input : user.op->inputs()) {
+    if (input.id() == value.id()) return input;
+  }
+  return value;
+}
+
+}  // namespace
+
+void DescribeBadInput(const Facts& facts, const Harm& harm, report::Finding& finding) {
+  const Link& origin = *harm.link->origin;
+  const Node* user = harm.node;
+  const Link* used = harm.link;
+  for (const Link* link = harm.link; link->parent != nullptr; link = link->parent) {
+    if (!link->written || link->node->IsCopy()) continue;
+    user = link->node;
+    used = link->parent;
+  }
+  const trace::Value& value = AsGiven(*user, *used->value);
+  uint32_t state = value.state();
+  const Node* entry = origin.node;
+  for (const Link* link = used; link != nullptr; link = link->parent) {
+    if (link->value->state() == 0) continue;
+    state = link->value->state();
+    if (link->written) entry = link->node;
+  }
+  const std::vector<report::Location> allocation =
+      facts.places.StackFrom(origin.value->allocation());
+
+  facts.places.Locate(*user->site, finding);
   finding.set_kind(std::string(kBadInput.name));
-  finding.set_message(state ? absl::StrCat("`", facts.places.StateName(value.state()), "` held ",
-                                           what, " before any operator wrote it")
-                            : absl::StrCat(subject, " was given ", what, " from outside"));
-  AddEvidence(finding, "tensor", absl::StrCat(TypeAndShape(value), ": ", NonFiniteCounts(value)));
+  const std::string what = HasNan(value) ? "NaN" : "inf";
+  const std::string subject = facts.places.Subject(*user->site);
+  const std::string name = absl::StrCat("`", facts.places.StateName(state), "`");
+  AddEvidence(finding, "tensor", Contents(value));
+  if (!allocation.empty()) {
+    finding.set_message(absl::StrCat(state != 0 ? name : subject, state != 0 ? " held " : " read ",
+                                     what, " from memory that no operator had written"));
+    AddEvidence(finding, "from", absl::StrCat(Spelled(allocation[0]), "  ", allocation[0].text()));
+    AddFix(finding, "initialise",
+           "allocate it with torch.zeros, or write every element before this line");
+    return;
+  }
+  finding.set_message(state != 0 ? absl::StrCat(name, " already held ", what, " when it was loaded")
+                                 : absl::StrCat(subject, " was given ", what, " from outside"));
+  if (entry->IsCopy() || origin.written) {
+    AddEvidence(
+        finding, "from",
+        absl::StrCat(
+            facts.places.SubjectAndLine(*entry->site),
+            state == 0 && origin.value->id() != value.id() ? ", " + Contents(*origin.value) : ""));
+  }
   AddFix(finding, "check-input",
-         state ? "load a checkpoint from before it went bad, or initialise it"
-               : "drop or repair such values where they are loaded");
+         state != 0 ? "load a checkpoint from before it went bad, or initialise it again"
+                    : "drop or repair such values where they are loaded");
 }
 
 }  // namespace floatscope

@@ -1,7 +1,10 @@
 #include "absl/strings/str_cat.h"
+#include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/poles.h"
 #include "analyzers/values.h"
+#include "analyzers/words.h"
 
 namespace floatscope {
 
@@ -18,13 +21,54 @@ Why it hurts
 
 When it is reported
   When the value reached the loss, a parameter, a buffer, the optimizer or a
-  result. One that the program masks out in time is not reported.
+  result, cost an update, or ended the program. One that the program masks out
+  in time is not reported. The finding gives the operands at the first bad
+  element, and says whether a narrow dtype had any part in it.
 
 What to do
   Keep the argument inside the domain: clamp it, add an epsilon that the dtype
   can hold, or leave one position of each row unmasked. torch.where does not
   protect the gradient of the branch that it rejects; guard that branch's input.
 )"};
+
+namespace {
+
+// Whether rounding can have put the operand at the pole.
+void AddPrecision(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const auto is_narrow = [](const trace::Value& value) {
+    return FormatOf(value.dtype()).bytes <= 2;
+  };
+  const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
+  std::vector<const Node*> narrow;
+  for (const Stage& stage : stages) {
+    if (is_narrow(*stage.value)) narrow.push_back(stage.node);
+  }
+  if (!narrow.empty() || is_narrow(*origin.value)) return AddCudaCaveat(narrow, finding);
+  AddEvidence(finding, "dtype",
+              absl::StrCat("this is ", NameOf(origin.value->dtype()),
+                           ", so mixed precision is not the cause, and turning it off is no cure"));
+}
+
+void AddRecurrence(const Facts& facts, const Link& origin, report::Finding& finding) {
+  const Series* series = facts.ranges.Of(*origin.node, *origin.value);
+  if (series == nullptr) return;
+  std::vector<std::string> steps;
+  bool recovered = false;
+  for (const Peak& peak : series->windows) {
+    if (peak.first_step <= origin.node->step) continue;
+    if (peak.nan + peak.infinities == 0) {
+      recovered = true;
+    } else if (recovered) {
+      steps.push_back(absl::StrCat(peak.steps > 1 ? "near " : "", peak.first_step));
+    }
+  }
+  if (steps.empty()) return;
+  AddEvidence(finding, "repeats",
+              absl::StrCat("it comes and goes with the data: again at step",
+                           steps.size() > 1 ? "s " : " ", Listed(steps)));
+}
+
+}  // namespace
 
 void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Finding& finding) {
   const Node& node = *origin.node;
@@ -34,7 +78,12 @@ void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Fi
 
   std::string what = "got an argument outside its domain";
   std::string fix = absl::StrCat("clamp the input of ", subject, " into its domain");
-  if (masked && node.NameHas({"softmax", "attention"})) {
+  if (origin.hidden != nullptr) {
+    what = "turned an inf or NaN that the forward pass had masked out into a gradient";
+    fix =
+        "make the operand safe before the operator: torch.where on its result does not protect the "
+        "gradient";
+  } else if (masked && node.NameHas({"softmax", "attention"})) {
     what = "got a row that is masked whole";
     fix = "leave one position of each row unmasked, or mask with torch.finfo(dtype).min";
   } else if (masked || origin.cause == Cause::kConstant) {
@@ -47,7 +96,40 @@ void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Fi
   finding.set_kind(std::string(kInvalidOperation.name));
   finding.set_message(absl::StrCat(subject, " ", what));
   if (origin.written) AddOperator(facts, origin, finding);
+  if (origin.hidden != nullptr) AddEvidence(finding, "hidden", Consequence(facts, *origin.hidden));
+  if (origin.written && !masked) AddPrecision(facts, origin, finding);
+  AddRecurrence(facts, origin, finding);
   AddFix(finding, "domain-guard", fix);
+}
+
+bool DescribeRefusedArgument(const Facts& facts, const Node& node, report::Finding& finding) {
+  const trace::Value* input = node.Input("self");
+  std::string what;
+  std::string fix = "clamp them into that range, or give logits to a function that takes logits";
+  if (node.Is({"linalg_check_errors"})) {
+    what = "a factorisation met a matrix that is singular or not positive definite";
+    fix = "add a small multiple of the identity, or compute the matrix in float64";
+  } else if (input != nullptr && node.Is({"binary_cross_entropy", "bernoulli", "multinomial"}) &&
+             (input->stats().min() < 0 ||
+              (input->stats().max() > 1 && !node.Is({"multinomial"})))) {
+    what = absl::StrCat(facts.places.Subject(*node.site), " got probabilities outside 0 to 1");
+    AddEvidence(
+        finding, "inputs",
+        absl::StrCat("from ", Number(input->stats().min()), " to ", Number(input->stats().max())));
+  } else if (input != nullptr && node.Is({"multinomial"}) && input->stats().zeros() != 0) {
+    what = absl::StrCat(facts.places.Subject(*node.site),
+                        " got a row with too few nonzero probabilities");
+    fix = "leave each row enough choices with a probability above 0";
+    finding.set_confidence("likely");
+  } else {
+    return false;
+  }
+  finding.set_kind(std::string(kInvalidOperation.name));
+  finding.set_message(what);
+  AddEvidence(finding, "op",
+              absl::StrCat(node.site->op(), " raised the exception that ended the program"));
+  AddFix(finding, "domain-guard", fix);
+  return true;
 }
 
 }  // namespace floatscope

@@ -1,4 +1,5 @@
 #include "absl/strings/str_cat.h"
+#include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
 #include "analyzers/island.h"
 #include "analyzers/kinds/kinds.h"
@@ -38,13 +39,6 @@ What to do
 )"};
 
 namespace {
-
-// CPU autocast leaves these narrow. In-place forms are never autocast.
-bool CudaAutocastWidens(const Node& node) {
-  return !node.site->op().ends_with('_') &&
-         node.Is({"exp", "expm1", "cosh", "sinh", "tan", "pow", "reciprocal", "rsqrt", "softplus",
-                  "sum", "cumsum", "cumprod", "prod", "norm", "linalg_vector_norm", "logsumexp"});
-}
 
 void AddRepeats(const Series& series, uint32_t step, report::Finding& finding) {
   const auto repeats = std::count_if(series.windows.begin(), series.windows.end(), [&](auto& peak) {
@@ -90,18 +84,11 @@ void DescribeOverflow(const Facts& facts, const Link& origin, report::Finding& f
   finding.set_message(absl::StrCat("output of ", facts.places.Subject(*node.site), " overflowed ",
                                    NameOf(origin.value->dtype())));
   AddOperator(facts, origin, finding);
-  const auto series = facts.ranges.all().find(Ranges::KeyOf(node, *origin.value));
-  if (series != facts.ranges.all().end()) {
-    AddHistory(series->second, node.step, finding);
-    AddRepeats(series->second, node.step, finding);
+  if (const Series* series = facts.ranges.Of(node, *origin.value)) {
+    AddHistory(*series, node.step, finding);
+    AddRepeats(*series, node.step, finding);
   }
-  if (node.op->device() == "cpu" && node.op->autocast() == origin.value->dtype() &&
-      node.site->phase() == trace::FORWARD && !IsWide(node.op->autocast()) &&
-      CudaAutocastWidens(node)) {
-    AddEvidence(finding, "on CUDA",
-                absl::StrCat("autocast runs ", OperatorName(*node.site),
-                             " in float32 there, so only a .half() model would overflow here"));
-  }
+  AddCudaCaveat({&origin.node, 1}, finding);
   ProposeFixes(facts, origin, finding);
 }
 

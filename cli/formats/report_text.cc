@@ -9,6 +9,7 @@ namespace {
 
 // The rest get their headline and place only.
 constexpr int kFindingsInFull = 5;
+constexpr int kSkipsListed = 3;
 
 bool IsInLibrary(const report::Location& location) {
   return std::filesystem::path(location.file()).is_absolute();
@@ -17,6 +18,9 @@ bool IsInLibrary(const report::Location& location) {
 std::string Headline(const report::Finding& finding, bool with_rank, Palette palette) {
   const std::string tag = Printable(absl::StrCat(finding.severity(), "[", finding.kind(), "]"));
   const std::string text = absl::StrCat(": ", finding.message(), " at step ", finding.step(),
+                                        finding.has_micro_batch() && finding.growth().empty()
+                                            ? absl::StrCat(", micro-batch ", finding.micro_batch())
+                                            : "",
                                         with_rank ? absl::StrCat(" on rank ", finding.rank()) : "",
                                         " (", finding.phase(), ")");
   return absl::StrCat(finding.severity() == "error"     ? palette.Red(tag)
@@ -50,6 +54,17 @@ std::string Details(const report::Finding& finding, Palette palette) {
   return text;
 }
 
+std::string Skips(const report::Report& report, const report::Skips& skips) {
+  std::vector<std::string> steps;
+  for (const uint32_t step : skips.steps()) steps.push_back(absl::StrCat(step));
+  steps.resize(skips.count());
+  const std::string text = absl::StrCat(
+      "skipped: step", steps.size() > 1 ? "s " : " ", Listed(steps, 6), ", for ", skips.subject(),
+      " (", skips.phase(), skips.has_source() ? ", " + Spelled(skips.source()) : "",
+      report.ranks() > 1 ? absl::StrCat(", rank ", skips.rank()) : "", ")");
+  return Printable(text) + "\n";
+}
+
 std::string Summary(const report::Report& report, Palette palette) {
   const report::Coverage& coverage = report.coverage();
   const bool quiet = std::all_of(report.findings().begin(), report.findings().end(),
@@ -79,6 +94,8 @@ std::string Summary(const report::Report& report, Palette palette) {
         report.complete() ? "nothing was dropped" : palette.Yellow("the trace is incomplete"),
         "\n");
   }
+  for (int i = 0; i < std::min(report.skips_size(), kSkipsListed); ++i)
+    text += Skips(report, report.skips(i));
   for (const std::string& spot : coverage.blind_spots()) {
     absl::StrAppend(&text, "blind spot: ", Printable(spot), "\n");
   }

@@ -132,4 +132,11 @@ RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOpt
   return stats;
 }
 
+RawStats ScanPart(const void* data, const Layout& layout, DType dtype, int64_t begin, int64_t end) {
+  RawStats stats;
+  ScanRange({static_cast<const std::byte*>(data), layout, dtype, BestTarget().kernel}, begin, end,
+            stats);
+  return stats;
+}
+
 }  // namespace floatscope::cpu

@@ -25,4 +25,7 @@ inline bool WorthThreads(const Layout& layout, DType dtype) {
 // Reads only the elements of `layout`, the first of which is at `data`.
 RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options = {});
 
+// Of the elements from ordinal `begin` up to `end`.
+RawStats ScanPart(const void* data, const Layout& layout, DType dtype, int64_t begin, int64_t end);
+
 }  // namespace floatscope::cpu

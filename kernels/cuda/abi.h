@@ -3,13 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/formats.h"
-
-#ifdef __CUDACC__
-#define FLOATSCOPE_HOST_DEVICE __host__ __device__
-#else
-#define FLOATSCOPE_HOST_DEVICE
-#endif
+#include "kernels/details.h"
 
 namespace floatscope::cuda {
 
@@ -23,15 +17,21 @@ inline constexpr uint64_t kMaxElementsPerThread = 1 << 15;
 // Results in a ring; also how many scans the graphs of one device can hold between them.
 inline constexpr uint32_t kRingSlots = 1 << 16;
 
+enum JobFlag : uint8_t {
+  kInVectors = 1,  // Strided, with rows of whole, aligned vectors.
+  kSumsSquares = 2,
+  kHasOperands = 4,  // Those of its batch.
+};
+
 // One tensor.
 struct Job {
   uint64_t data;
-  uint64_t units;      // Elements; or vectors, if `in_vectors`.
+  uint64_t units;      // Elements; or vectors, with kInVectors.
   uint32_t end_block;  // Its blocks follow those of the job before, up to this one.
   DType dtype;
   uint8_t rank;  // 0 for a dense tensor.
   uint8_t first_axis;
-  uint8_t in_vectors;  // Strided, with rows of whole, aligned vectors.
+  uint8_t flags;
 };
 
 struct Axis {
@@ -53,13 +53,14 @@ struct Destination {
 template <int kJobs, int kAxes>
 struct Batch {
   Destination destination;
+  Operands operands;
   Job jobs[kJobs];
   Axis axes[kAxes];
 };
 
 // The driver copies the whole parameter at each launch, so the usual one is small.
 using ShortBatch = Batch<4, 8>;
-using LongBatch = Batch<144, 36>;
+using LongBatch = Batch<144, 32>;
 static_assert(sizeof(LongBatch) <= 4096, "the limit on a kernel's parameters");
 inline constexpr const char* kShortKernel = "floatscope_scan";
 inline constexpr const char* kLongKernel = "floatscope_scan_list";
@@ -85,6 +86,7 @@ struct alignas(16) Result {
     constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
     uint64_t hash = ((uint64_t{position} << 32 | ticket) + 1) * kOdd + count;
     for (const uint64_t total : totals) hash = ((hash ^ hash >> 32) + total) * kOdd;
+    for (const uint64_t word : details) hash = ((hash ^ hash >> 32) + word) * kOdd;
     return static_cast<uint32_t>(((hash ^ hash >> 32) * kOdd) >> 32) | 1;
   }
 
@@ -94,6 +96,7 @@ struct alignas(16) Result {
   uint32_t count;
   uint32_t checksum;
   uint64_t totals[kTotals];
+  uint64_t details[sizeof(Details) / sizeof(uint64_t)];
 };
 
 }  // namespace floatscope::cuda

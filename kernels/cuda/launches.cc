@@ -26,6 +26,7 @@ Launch::Launch(Destination destination, uint32_t multiprocessors)
     : multiprocessors_(multiprocessors) {
   batch_.destination = destination;
   batch_.destination.jobs = 0;
+  batch_.operands = {};
 }
 
 bool Launch::Add(const Tensor& tensor) {
@@ -33,6 +34,9 @@ bool Launch::Add(const Tensor& tensor) {
   const Layout& layout = tensor.layout;
   const uint32_t rank = layout.dense() ? 0 : layout.rank;
   if (tensors() == std::size(batch_.jobs) || axes_ + rank > std::size(batch_.axes)) return false;
+  const bool has_operands = tensor.wishes.operands.count != 0;
+  if (has_operands && batch_.operands.count != 0) return false;
+  if (has_operands) batch_.operands = tensor.wishes.operands;
 
   const uint64_t element_bytes = FormatOf(tensor.dtype).bytes;
   const uint64_t per_vector = kVectorBytes / element_bytes;
@@ -57,7 +61,9 @@ bool Launch::Add(const Tensor& tensor) {
       .dtype = tensor.dtype,
       .rank = static_cast<uint8_t>(rank),
       .first_axis = static_cast<uint8_t>(axes_),
-      .in_vectors = in_vectors};
+      .flags = static_cast<uint8_t>((in_vectors ? kInVectors : 0) |
+                                    (tensor.wishes.sum_of_squares ? kSumsSquares : 0) |
+                                    (has_operands ? kHasOperands : 0))};
   ++batch_.destination.jobs;
   axes_ += rank;
   return true;
@@ -70,6 +76,7 @@ bool Launch::is_short() const {
 void* Launch::parameter() {
   if (!is_short()) return &batch_;
   short_batch_.destination = batch_.destination;
+  short_batch_.operands = batch_.operands;
   std::copy_n(batch_.jobs, tensors(), short_batch_.jobs);
   std::copy_n(batch_.axes, axes_, short_batch_.axes);
   return &short_batch_;
@@ -105,5 +112,7 @@ RawStats StatsOf(const Result& result, uint64_t count) {
           .max_negative = totals[kMaxNegative],
           .min_nonzero = totals[kInverseMinNonzero] != 0 ? ~totals[kInverseMinNonzero] : 0};
 }
+
+Details DetailsOf(const Result& result) { return std::bit_cast<Details>(result.details); }
 
 }  // namespace floatscope::cuda

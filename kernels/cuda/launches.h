@@ -16,6 +16,7 @@ struct Tensor {
   uint64_t data;
   Layout layout;
   DType dtype;
+  Wishes wishes;
 };
 
 // The parameter and the grid of one launch.
@@ -56,5 +57,7 @@ std::optional<Result> ResultOf(const Rings& rings, uint32_t ticket);
 
 // `count` is that of the tensor's Layout.
 RawStats StatsOf(const Result& result, uint64_t count);
+
+Details DetailsOf(const Result& result);
 
 }  // namespace floatscope::cuda

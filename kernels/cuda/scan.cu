@@ -5,13 +5,15 @@
 
 #include <utility>
 
-#include "kernels/cuda/tally.cuh"
+#include "kernels/cuda/inspect.cuh"
 
 namespace floatscope::cuda {
 
 // Where the blocks of one tensor meet.
 struct Accumulator {
   unsigned long long totals[kTotals];
+  unsigned long long inverse_first_bad;
+  double sum_of_squares;
   uint32_t finished_blocks;
   uint32_t runs;
 };
@@ -27,27 +29,22 @@ constexpr uint32_t kAllLanes = 0xffffffff;
 constexpr int kLoadsInFlight = 4;
 
 template <size_t kIndex>
-constexpr Limits kLimits = {kFormats[kIndex].max_code, kFormats[kIndex].min_normal_code(),
-                            kFormats[kIndex].encoding};
-template <size_t kIndex>
-constexpr int kBytesOf = kFormats[kIndex].bytes;
+constexpr Limits kLimits = {kFormats[kIndex].max_code,      kFormats[kIndex].min_normal_code(),
+                            kFormats[kIndex].encoding,      kFormats[kIndex].bytes,
+                            kFormats[kIndex].mantissa_bits, kFormats[kIndex].bias};
 using AllFormats = std::make_index_sequence<kFormats.size()>;
 
 template <size_t... kIndex>
-__device__ int LookUp(DType dtype, Limits& limits, std::index_sequence<kIndex...> /*formats*/) {
-  int bytes = 0;
+__device__ Limits LookUp(DType dtype, std::index_sequence<kIndex...> /*formats*/) {
+  Limits limits{};
   ((static_cast<size_t>(dtype) == kIndex
         ? (limits = {kLimits<kIndex>.max_code, kLimits<kIndex>.min_normal_code,
-                     kLimits<kIndex>.encoding},
-           bytes = kBytesOf<kIndex>)
+                     kLimits<kIndex>.encoding, kLimits<kIndex>.bytes, kLimits<kIndex>.mantissa_bits,
+                     kLimits<kIndex>.bias},
+           0)
         : 0),
    ...);
-  return bytes;
-}
-
-template <typename T>
-__device__ T Load(uint64_t address) {
-  return __ldg(reinterpret_cast<const T*>(address));
+  return limits;
 }
 
 // Feeds a tally with the elements of one size.
@@ -87,41 +84,23 @@ class Reader {
   const Encoding encoding_;
 };
 
-// A thread's place among those that share a tensor.
-struct Share {
-  uint64_t first;
-  uint64_t step;
-};
-
-__device__ uint64_t OffsetOf(uint64_t unit, const Axis* axes, int rank) {
-  uint64_t offset = 0;
-#pragma unroll 1
-  for (int axis = 0; axis + 1 < rank; ++axis) {
-    const uint64_t outer = unit / axes[axis].size;
-    offset += (unit - outer * axes[axis].size) * axes[axis].stride;
-    unit = outer;
-  }
-  return offset + unit * axes[rank - 1].stride;
-}
-
 template <typename AnyReader>
 __device__ void ReadStrided(const Job& job, const Axis* axes, Share share, AnyReader& reader) {
 #pragma unroll 1
   for (uint64_t unit = share.first; unit < job.units; unit += share.step) {
     const uint64_t address = job.data + OffsetOf(unit, axes, job.rank);
-    job.in_vectors != 0 ? reader.AddVector(Load<uint4>(address)) : reader.AddElement(address);
+    (job.flags & kInVectors) != 0 ? reader.AddVector(Load<uint4>(address))
+                                  : reader.AddElement(address);
   }
 }
 
 template <typename Element, bool kWidens>
 __device__ void ReadDense(const Job& job, Share share, Reader<Element, kWidens>& reader) {
-  const uint64_t end = job.data + job.units * sizeof(Element);
-  const uint64_t body = min((job.data + kVectorBytes - 1) / kVectorBytes * kVectorBytes, end);
-  const uint64_t tail = max(end / kVectorBytes * kVectorBytes, body);
+  const DenseParts parts(job, sizeof(Element));
   const uint64_t step = share.step * kVectorBytes;
-  uint64_t address = body + share.first * kVectorBytes;
+  uint64_t address = parts.body + share.first * kVectorBytes;
 #pragma unroll 1
-  for (; address + (kLoadsInFlight - 1) * step < tail; address += kLoadsInFlight * step) {
+  for (; address + (kLoadsInFlight - 1) * step < parts.tail; address += kLoadsInFlight * step) {
     uint4 vectors[kLoadsInFlight];
 #pragma unroll
     for (int i = 0; i < kLoadsInFlight; ++i) vectors[i] = Load<uint4>(address + i * step);
@@ -129,12 +108,9 @@ __device__ void ReadDense(const Job& job, Share share, Reader<Element, kWidens>&
     for (const uint4& vector : vectors) reader.AddVector(vector);
   }
 #pragma unroll 1
-  for (; address < tail; address += step) reader.AddVector(Load<uint4>(address));
-
-  // The elements before and after the whole vectors are fewer than the threads of one warp.
-  address = job.data + share.first * sizeof(Element);
-  if (address >= body) address += tail - body;
-  if (address < end) reader.AddElement(address);
+  for (; address < parts.tail; address += step) reader.AddVector(Load<uint4>(address));
+  address = parts.Edge(job, share, sizeof(Element));
+  if (address < parts.end) reader.AddElement(address);
 }
 
 template <typename Element, bool kWidens = false>
@@ -159,15 +135,41 @@ __device__ uint32_t AcrossWarp(uint32_t value) {
 #endif
 }
 
+__device__ uint64_t MaxAcrossWarp(uint64_t value) {
+  const uint64_t high = AcrossWarp<false>(value >> 32);
+  return high << 32 | AcrossWarp<false>(value >> 32 == high ? value : 0);
+}
+
 // A block's sums fit 32 bits.
 __device__ void ReduceWarp(uint64_t (&totals)[kTotals]) {
 #pragma unroll
   for (int i = 0; i < kMaxPositive; ++i) totals[i] = AcrossWarp<true>(totals[i]);
 #pragma unroll
-  for (int i = kMaxPositive; i < kTotals; ++i) {
-    const uint64_t high = AcrossWarp<false>(totals[i] >> 32);
-    totals[i] = high << 32 | AcrossWarp<false>(totals[i] >> 32 == high ? totals[i] : 0);
+  for (int i = kMaxPositive; i < kTotals; ++i) totals[i] = MaxAcrossWarp(totals[i]);
+}
+
+__device__ bool HasBad(const uint64_t (&totals)[kTotals]) {
+  return (totals[kNan] | totals[kPosInf] | totals[kNegInf]) != 0;
+}
+
+// Each warp adds its part of the details that need a pass of their own. ReduceBlock's barrier then
+// puts that before the block's end.
+__device__ void Inspect(const Job& job, const Axis* axes, const Limits& limits, Share share,
+                        bool has_bad, Accumulator& shared) {
+  const bool leads = threadIdx.x % kWarpThreads == 0;
+  if (AcrossWarp<false>(has_bad) != 0) {
+    const uint64_t found = MaxAcrossWarp(has_bad ? FindBad(job, axes, limits, share) : 0);
+    if (leads) atomicMax(&shared.inverse_first_bad, found);
+    __threadfence();
   }
+  if ((job.flags & kSumsSquares) == 0) return;
+  double sum = SumOfSquares(job, limits, share);
+#pragma unroll 1
+  for (uint32_t distance = 1; distance < kWarpThreads; distance *= 2) {
+    sum += __shfl_xor_sync(kAllLanes, sum, distance);
+  }
+  if (leads) atomicAdd(&shared.sum_of_squares, sum);
+  __threadfence();
 }
 
 // Leaves the block's totals in its first warp.
@@ -204,6 +206,26 @@ __device__ bool JoinBlocks(Accumulator& shared, uint32_t blocks, uint64_t (&tota
   return true;
 }
 
+// In the order of Details' fields.
+__device__ void TakeDetails(const Job& job, const Operands& operands, int bytes,
+                            Accumulator& shared, Result& result) {
+  uint64_t* word = result.details;
+  const uint64_t first_bad = HasBad(result.totals) ? -atomicExch(&shared.inverse_first_bad, 0) : 0;
+  *word++ = first_bad;
+#pragma unroll
+  for (int i = 0; i < kMaxOperands; ++i) {
+    const bool wanted = first_bad != 0 && (job.flags & kHasOperands) != 0 && i < operands.count;
+    *word++ = wanted ? LoadBits(operands.AddressOf(i, first_bad - 1), operands.bytes[i]) : 0;
+  }
+  auto* sum = reinterpret_cast<unsigned long long*>(&shared.sum_of_squares);
+  *word++ = (job.flags & kSumsSquares) != 0 ? atomicExch(sum, 0) : 0;
+  const bool sampled = bytes == 2 && job.rank == 0;
+#pragma unroll
+  for (int pair = 0; pair < kSampleSize / 2; pair += 2) {
+    *word++ = sampled ? uint64_t{LoadSamples(job, pair + 1)} << 32 | LoadSamples(job, pair) : 0;
+  }
+}
+
 __device__ void Publish(const Destination& destination, Accumulator& own, Result& result) {
   if (destination.in_graph != 0) {
     result.position = atomicAdd(&graph_results, 1);
@@ -232,8 +254,8 @@ __device__ __forceinline__ void Scan(const AnyBatch& batch) {
                        uint64_t{blocks} * blockDim.x};
 
   Result result;
-  Limits limits{};
-  switch (LookUp(job.dtype, limits, AllFormats())) {
+  const Limits limits = LookUp(job.dtype, AllFormats());
+  switch (limits.bytes) {
     case 1:
       limits.encoding == Encoding::kIeee || limits.encoding == Encoding::kNoInfinity
           ? Read<unsigned char>(job, axes, limits, share, result.totals)
@@ -248,11 +270,13 @@ __device__ __forceinline__ void Scan(const AnyBatch& batch) {
     default:
       Read<unsigned long long>(job, axes, limits, share, result.totals);
   }
-  ReduceBlock(result.totals);
-  if (threadIdx.x != 0) return;
   result.ticket = destination.first_ticket + index;
   Accumulator& own = accumulators[destination.in_graph][result.ticket % kRingSlots];
-  if (blocks == 1 || JoinBlocks(own, blocks, result.totals)) Publish(destination, own, result);
+  Inspect(job, axes, limits, share, HasBad(result.totals), own);
+  ReduceBlock(result.totals);
+  if (threadIdx.x != 0 || (blocks > 1 && !JoinBlocks(own, blocks, result.totals))) return;
+  TakeDetails(job, batch.operands, limits.bytes, own, result);
+  Publish(destination, own, result);
 }
 
 }  // namespace

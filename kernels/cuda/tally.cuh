@@ -7,11 +7,14 @@
 
 namespace floatscope::cuda {
 
-// What a tally needs of a Format.
+// What the kernel needs of a Format.
 struct Limits {
   uint64_t max_code;
   uint64_t min_normal_code;
   Encoding encoding;
+  int bytes;
+  int mantissa_bits;
+  int bias;
 };
 
 // A Word holds up to four lanes, each a sign and a code. Adding a constant to the codes carries

@@ -6,6 +6,7 @@
 #include <bit>
 #include <memory>
 
+#include "kernels/cpu/inspect.h"
 #include "kernels/cpu/scan.h"
 #include "tests/gpu/doubles/controls.h"
 #include "tests/unit/catch.h"
@@ -24,6 +25,27 @@ struct ProgramsDriver {
   DriverFunction<PFN_cuCtxSynchronize_v2000> synchronize{"cuCtxSynchronize"};
 };
 
+// An address is an offset until then. An operand's is from its tensor.
+std::vector<Tensor> MovedTo(std::vector<Tensor> tensors, uint64_t base) {
+  for (Tensor& tensor : tensors) {
+    tensor.data += base;
+    for (uint64_t& operand : tensor.wishes.operands.data) operand += tensor.data;
+  }
+  return tensors;
+}
+
+auto WordsOf(const Details& details) {
+  return std::bit_cast<std::array<uint64_t, sizeof(Details) / sizeof(uint64_t)>>(details);
+}
+
+// The squares are added in another order.
+bool Agree(Details found, const Details& expected) {
+  if (std::abs(found.sum_of_squares - expected.sum_of_squares) <= 1e-9 * expected.sum_of_squares) {
+    found.sum_of_squares = expected.sum_of_squares;
+  }
+  return WordsOf(found) == WordsOf(expected);
+}
+
 class Gpu {
  public:
   static Gpu& Get() {
@@ -32,11 +54,11 @@ class Gpu {
   }
 
   // Adds a tensor to the list. Its neighbours in memory are bytes of all ones.
-  void Add(std::span<const std::byte> elements, const Layout& layout, DType dtype,
-           size_t shift = 0) {
+  void Add(std::span<const std::byte> elements, const Layout& layout, DType dtype, size_t shift = 0,
+           const Wishes& wishes = {}) {
     constexpr size_t kMaxListBytes = 1 << 22;
     memory_.resize((memory_.size() + 63) / 64 * 64 + shift, std::byte{0xff});
-    tensors_.push_back({memory_.size(), layout, dtype});
+    tensors_.push_back({memory_.size(), layout, dtype, wishes});
     memory_.insert(memory_.end(), elements.begin(), elements.end());
     if (memory_.size() > kMaxListBytes || tensors_.size() == 4096) RequireExact();
   }
@@ -55,22 +77,29 @@ class Gpu {
     CUdeviceptr base = 0;
     driver_.allocate(&base, memory.size());
     driver_.upload(base, memory.data(), memory.size());
-    for (Tensor& tensor : tensors) tensor.data += base;
+    const std::vector<Tensor> moved = MovedTo(tensors, base);
+    tensors = MovedTo(tensors, reinterpret_cast<uintptr_t>(memory.data()));
     const uint32_t first = in_graph ? 0 : next_ticket_;
-    device_->Scan(tensors, nullptr, first, in_graph);
+    device_->Scan(moved, nullptr, first, in_graph);
     driver_.synchronize();
     driver_.free(base);
 
     uint32_t& position = in_graph ? graph_results_ : next_ticket_;
-    for (const auto& [data, layout, dtype] : tensors) {
+    for (const auto& [data, layout, dtype, wishes] : tensors) {
       const auto result =
           ReadResult((in_graph ? rings_->of_graphs : rings_->ordinary)[position % kRingSlots]);
       // With one tensor in one graph, the count means the same in both rings.
       const bool came = result && result->count == graph_results_ && result->position == position++;
-      const RawStats expected = cpu::Scan(&memory[data - base], layout, dtype);
-      if (came && StatsOf(*result, layout.count) == expected) continue;  // Passes are many.
-      CAPTURE(device_->name(), FormatOf(dtype).name, layout.count, layout.rank, data % 64);
+      const size_t offset = data - reinterpret_cast<uintptr_t>(memory.data());
+      const RawStats expected = cpu::Scan(&memory[offset], layout, dtype);
+      const Details details = cpu::Inspect(&memory[offset], layout, dtype, expected, wishes);
+      if (came && StatsOf(*result, layout.count) == expected &&
+          Agree(DetailsOf(*result), details)) {
+        continue;  // Passes are many.
+      }
+      CAPTURE(device_->name(), FormatOf(dtype).name, layout.count, layout.rank, offset % 64);
       REQUIRE(came);
+      CHECK(WordsOf(DetailsOf(*result)) == WordsOf(details));
       using Fields = std::array<uint64_t, sizeof(RawStats) / sizeof(uint64_t)>;
       REQUIRE(std::bit_cast<Fields>(StatsOf(*result, layout.count)) ==
               std::bit_cast<Fields>(expected));
@@ -160,6 +189,23 @@ TEST_CASE("rows of whole vectors are exact, aligned or not") {
   Gpu::Get().RequireExact();
 }
 
+TEST_CASE("sums of squares and operands are those of the CPU") {
+  std::mt19937_64 random(10);
+  for (const Definition& type : kDefinitions) {
+    const auto bytes = static_cast<uint8_t>(FormatOf(type.dtype).bytes);
+    for (const uint32_t rows : {1, 9, 700}) {
+      const Layout layout = LayoutOf({rows, 37}, {37, 1});
+      // The tensor's own transpose, and its second element for all.
+      const Operands operands = {{0, bytes}, {37, rows}, {{rows, 1}}, {bytes, bytes}, 2, 2};
+      for (const uint64_t rarity : {static_cast<uint64_t>(layout.count / 8), UINT64_MAX}) {
+        Gpu::Get().Add(Pack(Draw(random, layout.count, type.dtype, rarity), type.dtype), layout,
+                       type.dtype, bytes, {true, operands});
+      }
+    }
+  }
+  Gpu::Get().RequireExact();
+}
+
 TEST_CASE("a thread's share is never more than its counters hold") {
   Launch launch({}, 1);
   const int64_t count = int64_t{5} << 32;
@@ -202,19 +248,20 @@ TEST_CASE("a list of mixed tensors takes one launch", "[counted]") {
   CHECK(launches_for(145) == 2);
 }
 
-TEST_CASE("memory is read once, 16 bytes at a time", "[counted]") {
+TEST_CASE("finite memory is read once, 16 bytes at a time", "[counted]") {
   std::mt19937_64 random(8);
   for (const Definition& type : kDefinitions) {
     for (const Layout& layout : {LayoutOf({1 << 17}, {1}), LayoutOf({512, 256}, {768, 1})}) {
-      const auto memory = Pack(Draw(random, layout.extent, type.dtype, 99), type.dtype);
+      const auto memory = Pack(Draw(random, layout.extent, type.dtype, UINT64_MAX), type.dtype);
       const FakeCounts counts = Count([&] {
         Gpu::Get().Add(memory, layout, type.dtype);
         Gpu::Get().RequireExact();
       });
       // The one more is of how many results graphs have written.
       const uint64_t bytes = layout.count * FormatOf(type.dtype).bytes;
-      CHECK(counts.bytes_loaded == bytes + sizeof(uint32_t));
-      CHECK(counts.loads == bytes / kVectorBytes + 1);
+      const uint64_t samples = IsSampled(type.dtype, layout.dense()) ? kSampleSize : 0;
+      CHECK(counts.bytes_loaded == bytes + 2 * samples + sizeof(uint32_t));
+      CHECK(counts.loads == bytes / kVectorBytes + samples + 1);
     }
   }
 }

@@ -25,12 +25,12 @@ def test_hardware_equals_the_cpu_kernels(hardware, build):
 PLANTED = {
     "missing barrier": ("  __syncthreads();\n", "", "race on shared memory"),
     "misaligned load": (
-        "min((job.data + kVectorBytes - 1) / kVectorBytes * kVectorBytes, end)",
-        "job.data",
+        "address = parts.body + share.first",
+        "address = job.data + share.first",
         "misaligned access of 16 bytes",
     ),
-    "overrun": ("if (address < end)", "if (address <= end)", "global memory access out of bounds"),
-    "accumulator not cleared": ("atomicExch(", "atomicMax(", "FAILED"),
+    "overrun": ("address < parts.end", "address <= parts.end", "global memory access out of bounds"),
+    "accumulator not cleared": ("atomicExch(&shared.totals", "atomicMax(&shared.totals", "FAILED"),
 }
 
 

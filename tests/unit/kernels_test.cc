@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/cpu/inspect.h"
 #include "kernels/cpu/scan.h"
 #include "tests/unit/catch.h"
 #include "tests/unit/kernel_cases.h"
@@ -170,6 +171,52 @@ TEST_CASE("layouts are canonical, and impossible ones are refused") {
   CHECK(layout({4, 0}, {1, 1})->count == 0);
   CHECK_FALSE(layout({4}, {-1}));
   CHECK_FALSE(layout({4}, {int64_t{1} << 62}));
+}
+
+TEST_CASE("details are those that the oracle finds") {
+  std::mt19937_64 random(11);
+  for (const Definition& type : kDefinitions) {
+    for (int round = 0; round < 40; ++round) {
+      const int64_t count = 1 + static_cast<int64_t>(random() % 3000);
+      const auto patterns = Draw(random, count, type.dtype, uint64_t{1} << round / 2);
+      const auto memory = Pack(patterns, type.dtype);
+      const Layout layout = MakeLayout({&count, 1}, std::array<int64_t, 1>{1}).value();
+      const Details details = cpu::Inspect(memory.data(), layout, type.dtype,
+                                           cpu::Scan(memory.data(), layout, type.dtype), {true});
+      uint64_t first_bad = 0;
+      double squares = 0;
+      bool decodes = true;
+      for (int64_t i = 0; i < count; ++i) {
+        const double value = ValueOf(patterns[i], type);
+        const double decoded = FormatOf(type.dtype).ValueOf(patterns[i]);
+        decodes &= decoded == value || (std::isnan(decoded) && std::isnan(value));
+        if (std::isfinite(value)) squares += value * value;
+        if (!std::isfinite(value) && first_bad == 0) first_bad = i + 1;
+      }
+      CHECK(decodes);
+      CHECK(details.first_bad == first_bad);
+      CHECK((details.sum_of_squares == squares ||
+             std::abs(details.sum_of_squares / squares - 1) < 1e-12));
+      if (FormatOf(type.dtype).bytes != 2) continue;
+      CHECK(details.sample[7] == patterns[SampleOrdinal(7, count)]);
+    }
+  }
+}
+
+TEST_CASE("a sample has one element of each sixteenth") {
+  for (uint32_t i = 0; i < kSampleSize; ++i) {
+    CHECK(SampleOrdinal(i, 1600) / 100 == i);
+    CHECK(SampleOrdinal(i, 1) == 0);
+  }
+}
+
+TEST_CASE("numbers round to the nearest that a format holds") {
+  const Format& half = FormatOf(DType::kFloat16);
+  CHECK(half.Round(1e-8) == 0);
+  CHECK(half.Round(1e-7) == 0x1p-23);
+  CHECK(half.Round(1 - 1e-4) == 1);
+  CHECK(half.Round(-1 + 1e-3) == -1 + 0x1p-10);
+  CHECK(FormatOf(DType::kFloat32).Round(0.1) == 0.1F);
 }
 
 }  // namespace

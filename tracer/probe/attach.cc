@@ -53,6 +53,7 @@ constexpr FloatscopeProbe kProbe = {
     .intern = Shielded<&Session::Intern>::Call,
     .begin_operator = Shielded<&Session::BeginOperator>::Call,
     .end_operator = Shielded<&Session::EndOperator>::Call,
+    .note_allocation = Shielded<&Session::NoteAllocation>::Call,
     .note_forward = Shielded<&Session::NoteForward>::Call,
     .begin_node = Shielded<&Session::BeginNode>::Call,
     .end_node = Shielded<&Session::EndNode>::Call,
@@ -66,6 +67,7 @@ constexpr FloatscopeProbe kProbe = {
 constexpr Session::Callbacks kCallbacks = {
     .launches = {Shielded<&Session::NoteLaunch>::Call, Shielded<&Session::NoteGraphLaunch>::Call},
     .at_exit = Shielded<&Session::AtExit>::Call,
+    .scaler_made = Shielded<&Session::NoteScaler>::Call,
 };
 
 [[noreturn]] void ThrowLoaderError(const std::string& action) {

@@ -55,6 +55,7 @@ void Dataflow::Write(OpenOperator& op, std::span<const View> views, std::span<wi
     Drop(storage.writes, [&](const Held& old) { return is_own(old) && region.Covers(old.region); });
     for (Held& write : storage.writes) write.intact &= !region.Overlaps(write.region);
     std::erase_if(storage.awaited, [&](const Awaited& a) { return region.Covers(a.view.region); });
+    if (region.Covers({0, views[i].storage_bytes})) storage.allocation = 0;
     Hold(storage, storage.writes, views[i], values[i].use);
   }
   op.record.inputs = op.inputs.size();
@@ -166,6 +167,7 @@ wire::Handle Dataflow::Observe(Storage& storage, const View& view) {
         foreign_launches_ - launches_when_seen.value_or(foreign_launches_before_step_);
   }
   record.sources = sources_.size();
+  record.allocation = storage.allocation;
   Drop(storage.reads, [&](const Held& read) { return read.step != step_ || is_repeated(read); });
   Hold(storage, storage.reads, view, record.value.use);
   gpus_.Enqueue({&view, 1}, {&record.value, 1},
@@ -223,6 +225,7 @@ void Dataflow::Clear(Storage& storage) {
   for (auto* list : {&storage.writes, &storage.reads})
     Drop(*list, [](const Held&) { return true; });
   storage.awaited.clear();
+  storage.allocation = 0;
 }
 
 }  // namespace floatscope::probe

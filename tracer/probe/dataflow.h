@@ -23,6 +23,7 @@ struct OpenOperator {
   bool scalars_only;  // The step is not scanned: take one-element tensors alone.
   bool loses_track;   // Something after it may write unseen.
   bool may_end_update;
+  bool takes_norms;
 };
 
 // A storage is known by a weak reference: addresses of freed tensors are reused at once, version
@@ -55,6 +56,11 @@ class Dataflow {
   void Await(const View& view, const OpenOperator& collective);
 
   void Name(const View& view, uint32_t state);
+
+  // False if TakeExpired is long overdue.
+  bool HasRoom() const { return storages_.size() < sweep_at_ + 4096; }
+  // `stack` is where the view's storage was allocated empty; or 0, if it has been filled since.
+  void NoteAllocation(const View& view, uint32_t stack) { Find(view).allocation = stack; }
 
   void BeginStep(uint32_t step);
 
@@ -90,6 +96,7 @@ class Dataflow {
     const std::byte* data = nullptr;
     uint32_t generation = 0;
     uint32_t cell = 0;         // See wire::Use.
+    uint32_t allocation = 0;   // Until it has been written whole.
     std::vector<Held> writes;  // Oldest first.
     std::vector<Held> reads;
     std::vector<std::pair<Region, uint32_t>> names;

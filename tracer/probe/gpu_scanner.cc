@@ -152,7 +152,7 @@ void GpuScanner::Commit(std::span<const View> views, std::span<const wire::Value
     }
     ++pending.runs.back().tensors;
     pending.tensors.push_back(
-        {reinterpret_cast<uintptr_t>(view.data()), view.layout, view.region.dtype});
+        {reinterpret_cast<uintptr_t>(view.data()), view.layout, view.region.dtype, view.wishes});
   }
 }
 

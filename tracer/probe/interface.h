@@ -23,7 +23,7 @@ enum FloatscopeDType : uint8_t {
   kFsFloat8E8M0FNU,
 };
 enum FloatscopeDevice : uint8_t { kFsCpu, kFsCuda, kFsOtherDevice };
-enum FloatscopeRole : uint8_t { kFsOrdinary, kFsSeed, kFsUnscale, kFsUpdateScale };
+enum FloatscopeRole : uint8_t { kFsOrdinary, kFsSeed, kFsUnscale, kFsUpdateScale, kFsUpdate };
 
 // A floating-point view. Its pointers are valid only during the call that passes it.
 struct FloatscopeTensor {
@@ -79,8 +79,11 @@ struct FloatscopeProbe {
   uint32_t (*intern)(const char* text);
   // Null if the operator is not recorded. Otherwise end_operator must follow, on the same thread.
   void* (*begin_operator)(const FloatscopeCall* call);
+  // The outputs can be followed by the operands of an elementwise operator.
   void (*end_operator)(void* token, const FloatscopeTensor* outputs, size_t output_count,
-                       FloatscopeEnding ending);
+                       size_t operand_count, FloatscopeEnding ending);
+  // Its storage is new and holds no values yet; or else it has been given some, unseen.
+  void (*note_allocation)(const FloatscopeTensor* tensor, bool empty);
   // For an operator that makes a backward node but is not recorded itself, such as a view.
   void (*note_forward)(FloatscopeSequence sequence, bool in_backward);
   void (*begin_node)(const char* name, FloatscopeSequence forward, int64_t graph_task);

@@ -2,6 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tracer/probe/interface.h"
 
 namespace floatscope::probe {
 
@@ -11,12 +16,21 @@ struct Position {
   uint32_t stack = 0;
   uint32_t backward_caller = 0;
   uint32_t module = 0;
+  void* optimizer = nullptr;  // The innermost whose `step` is running.
   bool has_frames = false;    // False on a helper thread of a Python program.
   bool in_forward = false;    // In a call of a module.
   bool begins_step = false;   // First in a call of the outermost module, while no optimizer exists.
   bool in_optimizer = false;  // Only where frames are what shows it.
   bool in_compiled_code = false;
   bool in_loader_worker = false;
+};
+
+// The parameters of an optimizer that have gradients. They stay valid while its `step` waits.
+struct Update {
+  std::string type;
+  std::optional<double> rate;  // The highest of its groups.
+  std::vector<FloatscopeTensor> weights;
+  std::vector<FloatscopeTensor> gradients;
 };
 
 class Locator {
@@ -29,6 +43,9 @@ class Locator {
   // As Locate, for use inside the driver's calls. It runs no Python and never waits for the GIL, so
   // it may give only the outer frames, those whose code has been met before.
   virtual Position LocateAtOnce() { return Locate(); }
+
+  // Of a Position's optimizer. Called without the session's mutex.
+  virtual Update ReadUpdate(void* /*optimizer*/) { return {}; }
 
   // Parameters may have been replaced: name them again. Called with the session's mutex.
   virtual void RefreshNames() {}

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "kernels/cpu/inspect.h"
 #include "kernels/cpu/scan.h"
 
 namespace floatscope::probe {
@@ -45,6 +46,7 @@ wire::Value Scanner::Scan(const View& view) const {
   }
   wire::Value value = view.value;
   value.stats = cpu::Scan(view.data(), view.layout, value.dtype, options);
+  value.details = cpu::Inspect(view.data(), view.layout, value.dtype, value.stats, view.wishes);
   return value;
 }
 

@@ -9,6 +9,7 @@
 #include "kernels/cpu/targets.h"
 #include "tracer/probe/native_locator.h"
 #include "tracer/probe/notice.h"
+#include "tracer/probe/operands.h"
 #include "tracer/probe/per_thread.h"
 #include "tracer/python/agent.h"
 #include "tracer/wire/channel.h"
@@ -18,7 +19,7 @@ namespace {
 
 static_assert(kFsFloat8E8M0FNU + 1 == kFormats.size());
 static_assert(kFsOtherDevice == static_cast<int>(wire::Device::kOther));
-static_assert(kFsUpdateScale == static_cast<int>(wire::Role::kUpdateScale));
+static_assert(kFsUpdate == static_cast<int>(wire::Role::kUpdate));
 
 // A backward operator loses its place only if its graph has more forward operators than this.
 constexpr size_t kForwardSlots = 1 << 17;
@@ -68,7 +69,7 @@ Session::Session(void* libtorch, const FloatscopeAdapter& adapter, Callbacks cal
           [this](int index, const std::string& name) { OnGpuOpened(index, name); }),
       dataflow_(adapter, scanner_, gpus_, emitter_),
       clock_(Sampling::Parse(std::getenv(wire::kSamplingVariable))),
-      locator_(python::MakeAgent(mutex_, emitter_, dataflow_, adapter)) {
+      locator_(python::MakeAgent(mutex_, emitter_, dataflow_, adapter, callbacks.scaler_made)) {
   native_ = locator_ == nullptr;
   if (native_) locator_ = std::make_unique<NativeLocator>(mutex_, emitter_);
 }
@@ -87,6 +88,14 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   }
   auto& thread = PerThread<Thread>();
   if (thread.id == 0) thread.id = ++threads_;
+  // A closure computes the gradients inside `step`, so they are read again after it.
+  if (position.optimizer != nullptr && thread.optimizer_depth > 0 && !position.in_forward &&
+      !call->in_backward && !call->records_grad && thread.open.empty()) {
+    const int64_t pass = last_graph_task_;
+    if (std::exchange(thread.update_after, pass) != pass) {
+      RecordUpdate(position.optimizer, thread.optimizer_calls);
+    }
+  }
 
   const std::optional<Queue> own_queue =
       thread.queues.Ask(gpus_, {call->inputs, call->input_count});
@@ -117,6 +126,7 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   open->scalars_only = !scanning;
   open->loses_track = !scanning || position.in_compiled_code;
   open->may_end_update = ends_update;
+  open->takes_norms = call->role == kFsUpdate;
   open->graph = graph;
   open->launches.clear();
   ReadInputs(*call, thread.queues, *open);
@@ -146,7 +156,7 @@ void Session::ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenO
 }
 
 void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
-                          FloatscopeEnding ending) {
+                          size_t operand_count, FloatscopeEnding ending) {
   auto& thread = PerThread<Thread>();
   OpenOperator& open = *thread.spare.emplace_back(static_cast<OpenOperator*>(token));
   std::erase(thread.open, &open);
@@ -157,8 +167,10 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
   const bool copies_late = open.non_blocking && open.record.device != wire::Device::kCpu;
   for (const FloatscopeTensor& output : std::span(outputs, output_count)) {
     if (output.device == kFsOtherDevice) BlindSpot(kDeviceBlindSpot);
-    const std::optional<View> view = ViewToScan(output, thread.queues, open);
+    std::optional<View> view = ViewToScan(output, thread.queues, open);
     if (!view) continue;
+    view->wishes.sum_of_squares = open.takes_norms && view->layout.dense();
+    if (operand_count != 0) WishForOperands(output, {outputs + output_count, operand_count}, *view);
     if (ending == kFsInFlight || (copies_late && !view->on_gpu())) {
       thread.awaited.push_back(*view);
     } else {
@@ -181,6 +193,17 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
   if (open.may_end_update) MarkUpdateEnd(open.graph);
   lock.unlock();
   gpus_.Launch();
+}
+
+void Session::NoteAllocation(const FloatscopeTensor* tensor, bool empty) {
+  const std::optional<View> view = View::Of(*tensor);
+  if (is_loader_worker_ || !view) return;
+  const Position position = empty ? locator_->Locate() : Position();
+  const std::lock_guard lock(mutex_);
+  // What is noted is let go only by a recorded operator, so some may never be.
+  if (clock_.scanning() && !position.in_loader_worker && dataflow_.HasRoom()) {
+    dataflow_.NoteAllocation(*view, position.stack);
+  }
 }
 
 void Session::NoteForward(FloatscopeSequence sequence, bool in_backward) {
@@ -221,7 +244,12 @@ void Session::EndNode() {
   thread.nodes.pop_back();
 }
 
-void Session::BeginOptimizer() { ++PerThread<Thread>().optimizer_depth; }
+void Session::BeginOptimizer() {
+  auto& thread = PerThread<Thread>();
+  ++thread.optimizer_depth;
+  ++thread.optimizer_calls;
+  thread.update_after = INT64_MIN;
+}
 
 void Session::EndOptimizer() {
   --PerThread<Thread>().optimizer_depth;

@@ -20,10 +20,11 @@ namespace floatscope::probe {
 // Nothing here branches on a tensor's statistics: on a GPU they would arrive too late.
 class Session {
  public:
-  // Plain functions that call NoteLaunch, NoteGraphLaunch and AtExit.
+  // Plain functions that call NoteLaunch, NoteGraphLaunch, AtExit and NoteScaler.
   struct Callbacks {
     cuda::LaunchHooks launches;
     void (*at_exit)();
+    void (*scaler_made)();
   };
 
   // `adapter` need only be filled in by the first event.
@@ -33,7 +34,8 @@ class Session {
   wire::StringId Intern(const char* text);
   void* BeginOperator(const FloatscopeCall* call);
   void EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
-                   FloatscopeEnding ending);
+                   size_t operand_count, FloatscopeEnding ending);
+  void NoteAllocation(const FloatscopeTensor* tensor, bool empty);
   void NoteForward(FloatscopeSequence sequence, bool in_backward);
   void BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task);
   void EndNode();
@@ -46,6 +48,7 @@ class Session {
   void NoteGraphLaunch();
   void NoteCuptiYielded();
   void AtExit();
+  void NoteScaler();
 
   void BeforeFork();
   void AfterForkInParent();
@@ -65,7 +68,9 @@ class Session {
   struct Thread {
     uint32_t id = 0;
     int optimizer_depth = 0;
-    std::vector<Node> nodes;  // More than one in a reentrant backward pass.
+    uint32_t optimizer_calls = 0;
+    int64_t update_after = 0;  // The backward pass after which this call's update was recorded.
+    std::vector<Node> nodes;   // More than one in a reentrant backward pass.
     // The engine adds up a node's results after its scope has ended.
     Node last_node;
     std::vector<OpenOperator*> open;
@@ -82,6 +87,7 @@ class Session {
   };
 
   void OnGpuOpened(int index, const std::string& name);
+  void RecordUpdate(void* optimizer, uint32_t call_number);
 
   // The rest are called with the mutex. `graph` is the one that is being captured, or 0.
   void EnsureConnected();
@@ -110,7 +116,8 @@ class Session {
   bool native_ = false;
   std::atomic<bool> is_loader_worker_ = false;
   std::atomic<uint32_t> threads_ = 0;
-  int64_t last_graph_task_ = -1;
+  std::atomic<int64_t> last_graph_task_ = -1;
+  std::unordered_map<void*, uint32_t> optimizers_;  // Their ordinals.
   std::vector<Forward> forwards_;
   TupleMap<4, uint32_t> sites_;
   std::unordered_set<wire::StringId> blind_spots_;

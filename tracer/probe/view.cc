@@ -5,6 +5,23 @@
 #include "tracer/probe/tuple_map.h"
 
 namespace floatscope::probe {
+namespace {
+
+// As MakeLayout does.
+void PutAxesInOrder(const FloatscopeTensor& tensor,
+                    std::array<uint8_t, wire::Value::kMaxRank>& order) {
+  int used = 0;
+  for (uint32_t axis = tensor.rank; axis-- > 0;) {
+    if (tensor.sizes[axis] == 1 || tensor.strides[axis] == 0) continue;
+    int at = used++;
+    for (; at > 0 && tensor.strides[order[at - 1] - 1] > tensor.strides[axis]; --at) {
+      order[at] = order[at - 1];
+    }
+    order[at] = axis + 1;
+  }
+}
+
+}  // namespace
 
 std::optional<View> View::Of(const FloatscopeTensor& tensor) {
   const auto dtype = static_cast<DType>(tensor.dtype);
@@ -28,6 +45,8 @@ std::optional<View> View::Of(const FloatscopeTensor& tensor) {
   view.value.stats.count = layout->count;
   view.value.rank = std::min<uint32_t>(tensor.rank, wire::Value::kMaxRank);
   std::copy_n(tensor.sizes, view.value.rank, view.value.shape.begin());
+  view.value.dense = layout->dense() ? 1 : 0;
+  if (tensor.rank <= wire::Value::kMaxRank) PutAxesInOrder(tensor, view.value.order);
   return view;
 }
 

@@ -39,6 +39,7 @@ struct View {
   Region region;
   Layout layout;
   wire::Value value;  // All but its handle, its ticket and the statistics that need a scan.
+  Wishes wishes;
   // On a GPU: where its scan goes, and the graph that this stream is being captured into.
   void* stream = nullptr;
   uint32_t graph = 0;

@@ -7,9 +7,15 @@
 #include "tracer/python/code.h"
 #include "tracer/python/frames.h"
 #include "tracer/python/module_registry.h"
+#include "tracer/python/optimizers.h"
 
 namespace floatscope::python {
 namespace {
+
+// A scaler's first use runs two operators. A program may well have two scalers.
+constexpr int kOperatorsOfThreeScalers = 6;
+
+enum class TypeKind { kOther, kModule, kOptimizer };
 
 // What one frame and those outside it add up to.
 struct Level {
@@ -38,8 +44,12 @@ struct Thread {
 class Agent final : public probe::Locator {
  public:
   Agent(std::mutex& mutex, probe::Emitter& emitter, probe::Dataflow& dataflow,
-        const FloatscopeAdapter& adapter)
-      : mutex_(mutex), emitter_(emitter), modules_(mutex, emitter, dataflow, adapter) {}
+        const FloatscopeAdapter& adapter, void (*scaler_made)())
+      : mutex_(mutex),
+        emitter_(emitter),
+        adapter_(adapter),
+        scaler_made_(scaler_made),
+        modules_(mutex, emitter, dataflow, adapter) {}
 
   probe::Position Locate() override {
     // Py_IsInitialized turns false as soon as finalisation begins.
@@ -78,6 +88,11 @@ class Agent final : public probe::Locator {
     const probe::Position position = thread.levels.back().position;
     if (walk.left_a_question) thread.levels.clear();
     return position;
+  }
+
+  probe::Update ReadUpdate(void* optimizer) override {
+    const Gil gil;
+    return python::ReadUpdate(static_cast<Object*>(optimizer), adapter_);
   }
 
   void RefreshNames() override { modules_.NewEdition(); }
@@ -124,7 +139,7 @@ class Agent final : public probe::Locator {
     const auto code = codes_.find(frame.code);
     if (code == codes_.end() || code->second.self_slot < 0) return code != codes_.end();
     const Instance self = reader_.SelfOf(frame, code->second.self_slot);
-    return self.object == nullptr || is_module_.contains(self.type);
+    return self.object == nullptr || types_.contains(self.type);
   }
 
   bool IsSame(const Level& level, const Frame& frame) const {
@@ -149,10 +164,13 @@ class Agent final : public probe::Locator {
       position.module = 0;
       level.module = nullptr;
     }
-    if (self.object == nullptr || level.in_constructor || position.in_loader_worker ||
-        !IsModule(self.type, walk)) {
-      return;
+    if (code.kind == Code::Kind::kScalerStart) CountScaler(walk);
+    if (self.object == nullptr || level.in_constructor || position.in_loader_worker) return;
+    const TypeKind type = KindOf(self.type, walk);
+    if (type == TypeKind::kOptimizer && code.kind == Code::Kind::kStep) {
+      position.optimizer = self.object;
     }
+    if (type != TypeKind::kModule) return;
     // A module under construction has no owner yet. And torch's other methods, such as `to` and
     // `load_state_dict`, are not the module at work.
     const bool is_call = code.kind == Code::Kind::kModuleCall;
@@ -176,11 +194,21 @@ class Agent final : public probe::Locator {
     return codes_.emplace(code, std::move(described)).first->second;
   }
 
-  bool IsModule(Object* type, Walk& walk) {
-    if (const auto known = is_module_.find(type); known != is_module_.end()) return known->second;
-    const bool is_module =
-        walk.AskPython([type] { return IsModuleType(Ref::Borrow(type).release()); });
-    return is_module_[type] = is_module;
+  TypeKind KindOf(Object* type, Walk& walk) {
+    if (const auto known = types_.find(type); known != types_.end()) return known->second;
+    const TypeKind kind = walk.AskPython([type] {
+      if (IsModuleType(Ref::Borrow(type).release())) return TypeKind::kModule;
+      return IsOptimizerType(type) ? TypeKind::kOptimizer : TypeKind::kOther;
+    });
+    return types_[type] = kind;
+  }
+
+  void CountScaler(Walk& walk) {
+    if (!walk.may_ask || ++scaler_operators_ != kOperatorsOfThreeScalers) return;
+    walk.AskPython([this] {
+      WatchForAScaler(scaler_made_);
+      return true;
+    });
   }
 
   uint32_t StackOf(uint32_t caller, const Frame& frame, const Code& code, Walk& walk) {
@@ -239,11 +267,14 @@ class Agent final : public probe::Locator {
 
   std::mutex& mutex_;
   probe::Emitter& emitter_;
+  const FloatscopeAdapter& adapter_;
+  void (*const scaler_made_)();
   FrameReader reader_;
   ModuleRegistry modules_;
   std::atomic<bool> optimizer_exists_ = false;
   std::unordered_map<Object*, Code> codes_;
-  std::unordered_map<Object*, bool> is_module_;
+  std::unordered_map<Object*, TypeKind> types_;
+  int64_t scaler_operators_ = 0;
   probe::TupleMap<3, uint32_t> stacks_;
   probe::TupleMap<7, uint32_t> places_;
 };
@@ -252,8 +283,9 @@ class Agent final : public probe::Locator {
 
 std::unique_ptr<probe::Locator> MakeAgent(std::mutex& mutex, probe::Emitter& emitter,
                                           probe::Dataflow& dataflow,
-                                          const FloatscopeAdapter& adapter) {
-  return LoadApi() ? std::make_unique<Agent>(mutex, emitter, dataflow, adapter) : nullptr;
+                                          const FloatscopeAdapter& adapter, void (*scaler_made)()) {
+  if (!LoadApi()) return nullptr;
+  return std::make_unique<Agent>(mutex, emitter, dataflow, adapter, scaler_made);
 }
 
 std::string Version() {

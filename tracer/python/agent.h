@@ -16,7 +16,7 @@ namespace floatscope::python {
 // Null if the process has no Python.
 std::unique_ptr<probe::Locator> MakeAgent(std::mutex& mutex, probe::Emitter& emitter,
                                           probe::Dataflow& dataflow,
-                                          const FloatscopeAdapter& adapter);
+                                          const FloatscopeAdapter& adapter, void (*scaler_made)());
 
 // Such as "3.12.1"; empty unless an agent was made.
 std::string Version();

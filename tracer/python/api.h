@@ -12,6 +12,8 @@ namespace floatscope::python {
 struct Object;       // PyObject
 struct ThreadState;  // PyThreadState
 
+using ProfileFunction = int (*)(Object* context, Object* frame, int event, Object* argument);
+
 struct MethodDef {
   const char* name;
   Object* (*function)(Object* self, Object* argument);
@@ -29,6 +31,8 @@ struct MethodDef {
   X(void, PyErr_Clear, ())                                      \
   X(void, PyErr_Fetch, (Object**, Object**, Object**))          \
   X(void, PyErr_Restore, (Object*, Object*, Object*))           \
+  X(void, PyEval_SetProfile, (ProfileFunction, Object*))        \
+  X(double, PyFloat_AsDouble, (Object*))                        \
   X(void, PyFrame_FastToLocals, (Object*))                      \
   X(Object*, PyFrame_GetBack, (Object*))                        \
   X(Object*, PyFrame_GetCode, (Object*))                        \
@@ -68,6 +72,8 @@ struct Api {
 
   Object* none = nullptr;
   Object* cell_type = nullptr;
+  Object* float_type = nullptr;
+  Object* list_type = nullptr;
   int minor_version = 0;
   bool standard_build = false;  // With a GIL, and the usual object header.
 };

@@ -36,9 +36,11 @@ Code::Kind KindOf(std::string_view function, std::string_view file_in_torch) {
   }
   if (function == "forward") return Code::Kind::kModuleCall;
   if (function == "__init__") return Code::Kind::kConstructor;
+  if (function == "step") return Code::Kind::kStep;
   if (file_in_torch.empty()) return Code::Kind::kOther;
   if (function == "_wrapped_call_impl" || function == "_call_impl") return Code::Kind::kModuleCall;
   if (function == "_engine_run_backward") return Code::Kind::kAutogradEngine;
+  if (function == "_lazy_init_scale_growth_tracker") return Code::Kind::kScalerStart;
   if (function == "_worker_loop") return Code::Kind::kLoaderWorker;
   return Code::Kind::kOther;
 }

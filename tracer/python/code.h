@@ -14,7 +14,9 @@ struct Code {
     kConstructor,
     kAutogradEngine,  // All that lies inside was called by backward.
     kLoaderWorker,
-    kCompiled,  // torch.compile, or code that it generated.
+    kStep,         // An optimizer's, if that is what `self` is.
+    kScalerStart,  // A GradScaler's first use.
+    kCompiled,     // torch.compile, or code that it generated.
   };
 
   std::string file;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "tracer/python/tensors.h"
+
 namespace floatscope::python {
 namespace {
 
@@ -15,16 +17,9 @@ ModuleRegistry* the_registry = nullptr;  // For the weak references' callback.
 // The TensorImpl of each of the member's tensors, or null.
 std::vector<void*> ImplsOf(const TreeMember& member, const FloatscopeAdapter& adapter) {
   std::vector<void*> impls;
-  const Ref tensor_type = Global("torch", "Tensor");
-  auto read = [&] {
-    for (const NamedTensor& named : member.tensors) {
-      const ssize_t address =
-          IsInstance(named.tensor, tensor_type) ? Integer(Attribute(named.tensor, "_cdata")) : -1;
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      impls.push_back(address == -1 ? nullptr : reinterpret_cast<void*>(address));
-    }
-  };
-  adapter.without_overrides([](void* work) { (*static_cast<decltype(read)*>(work))(); }, &read);
+  WithoutOverrides(adapter, [&] {
+    for (const NamedTensor& named : member.tensors) impls.push_back(ImplOf(named.tensor));
+  });
   return impls;
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "proto/trace_file.h"
+#include "tracer/recorder/arithmetic.h"
 #include "tracer/wire/records.h"
 
 namespace floatscope {
@@ -29,6 +30,9 @@ class Definitions {
     return id - 1 < sites_.size() ? &sites_[id - 1] : nullptr;
   }
 
+  // Of a site that FindSite gave.
+  OperatorClass ClassOf(const wire::Site& site) const { return classes_[site.id - 1]; }
+
   // Writes those that are new, with their source lines. Doing it in batches keeps the runs of
   // addr2line few.
   void WriteNew(PacketSink& sink);
@@ -45,6 +49,7 @@ class Definitions {
 
   std::vector<String> strings_{1};
   std::vector<wire::Site> sites_;
+  std::vector<OperatorClass> classes_;
   uint32_t frames_ = 0;
   std::vector<wire::Frame> new_frames_;
   std::vector<trace::Packet> new_packets_;

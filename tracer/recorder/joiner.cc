@@ -29,6 +29,11 @@ std::span<std::byte> ValuesIn(std::span<std::byte> record) {
   return start + size <= record.size() ? record.subspan(start, size) : std::span<std::byte>();
 }
 
+void Join(const cuda::Result& result, wire::Value& value) {
+  value.stats = cuda::StatsOf(result, value.stats.count);
+  value.details = cuda::DetailsOf(result);
+}
+
 }  // namespace
 
 Joiner::Joiner(wire::Ring& ring, std::span<wire::GpuMemory> gpus, Consumer consume)
@@ -95,7 +100,7 @@ bool Joiner::Handle(Record& record) {
     if (!result) return hopeless ? Outcome::kLost : Outcome::kWaiting;
     if (IsBefore(gpu.position, result->count)) Collect(gpu);
     Replay(gpu, result->count);
-    value.stats = cuda::StatsOf(*result, value.stats.count);
+    Join(*result, value);
     return Outcome::kJoined;
   });
   if (outcome == Outcome::kWaiting) return false;
@@ -159,7 +164,7 @@ void Joiner::Advance(Graph& graph, bool for_the_last_time) {
       std::erase_if(results, [&](const auto& old) { return IsBefore(old.count, graph.replay); });
       if (results.empty()) return hopeless ? Outcome::kLost : Outcome::kWaiting;
       if (results.front().count != graph.replay) return Outcome::kLost;
-      value.stats = cuda::StatsOf(results.front(), value.stats.count);
+      Join(results.front(), value);
       return Outcome::kJoined;
     });
     if (outcome == Outcome::kWaiting) return;

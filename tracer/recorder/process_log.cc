@@ -1,7 +1,10 @@
 #include "tracer/recorder/process_log.h"
 
 #include <algorithm>
-#include <limits>
+
+#include "tracer/recorder/gradients.h"
+#include "tracer/recorder/rounding.h"
+#include "tracer/recorder/steps.h"
 
 namespace floatscope {
 namespace {
@@ -32,14 +35,6 @@ bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
   const RawStats& stats = later.value.stats;
   return !stats.finite() || earlier.value.stats.finite() ||
          stats.count >= earlier.value.stats.count;
-}
-
-// The number in a tensor of one element.
-double NumberIn(const wire::Value& value) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (value.stats.nan != 0) return std::numeric_limits<double>::quiet_NaN();
-  if (value.stats.pos_inf != 0) return kInfinity;
-  return value.stats.neg_inf != 0 ? -kInfinity : FiniteMax(value.stats, FormatOf(value.dtype));
 }
 
 }  // namespace
@@ -136,6 +131,12 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
                    [](auto* a, auto* b) { return MoreSuspect(*a, *b); });
   RecordedValue observed = NewValue(record.value, sources.empty() ? nullptr : sources[0]);
   observed.foreign_launches = record.foreign_launches;
+  observed.allocation = record.allocation;
+  for (const RecordedValue* source : sources) {
+    if (record.value.stats.zeros == record.value.stats.count) break;
+    observed.history.Join(source->history, false);
+    observed.history.InheritUse(source->history);
+  }
   for (size_t i = 0; i < std::min(sources.size(), observed.sources.size()); ++i) {
     observed.sources[i] = sources[i]->id;
   }
@@ -171,13 +172,18 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
   }
   const std::span<const RecordedValue> inputs = segment_.Inputs(op);
   const auto suspect = std::min_element(inputs.begin(), inputs.end(), MoreSuspect);
-  const std::optional parent = inputs.empty() ? std::nullopt : std::optional(*suspect);
-  for (const wire::Value& value : values_) {
-    const RecordedValue output = NewValue(value, parent ? &*parent : nullptr);
-    if (!Store(output)) return false;
-    segment_.values.push_back(output);
-  }
   segment_.scalars.insert(segment_.scalars.end(), scalars_.begin(), scalars_.end());
+  const Arguments arguments(definitions_, segment_, op);
+  outputs_.clear();
+  for (const wire::Value& value : values_) {
+    RecordedValue& output =
+        outputs_.emplace_back(NewValue(value, inputs.empty() ? nullptr : &*suspect));
+    if (!value.stats.finite() && output.origin_site == 0) output.origin_site = site->id;
+    FollowGradient(arguments, *site, passes_, output);
+    CountRounding(arguments, *site, output);
+    if (!Store(output)) return false;
+  }
+  segment_.values.insert(segment_.values.end(), outputs_.begin(), outputs_.end());
   segment_.launches.insert(segment_.launches.end(), launches_.begin(), launches_.end());
   segment_.operators.push_back(op);
   scanned_tensors_ += values_.size();
@@ -185,6 +191,7 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
 }
 
 bool ProcessLog::Handle(const wire::BackwardBegin& /*record*/, wire::RecordParser& /*rest*/) {
+  ++passes_;
   step_.set_backward_passes(step_.backward_passes() + 1);
   for (auto op = segment_.operators.rbegin();
        op != segment_.operators.rend() && op->site.role == wire::Role::kSeed; ++op) {
@@ -218,7 +225,14 @@ bool ProcessLog::Handle(const wire::Pass& /*record*/, wire::RecordParser& /*rest
 
 RecordedValue ProcessLog::NewValue(const wire::Value& value, const RecordedValue* parent) {
   ++last_id_;
-  return {value, last_id_, LineageOf(value, last_id_, parent)};
+  // Outside a gradient, -inf is likely a mask.
+  const bool inherits = parent != nullptr && !value.stats.finite() &&
+                        (parent->history.terms != 0 || parent->value.stats.neg_inf == 0 ||
+                         parent->value.stats.nan != 0);
+  return {.value = value,
+          .id = last_id_,
+          .lineage = LineageOf(value, last_id_, parent),
+          .origin_site = inherits ? parent->origin_site : 0};
 }
 
 const RecordedValue* ProcessLog::Find(wire::Handle handle) const {
@@ -244,33 +258,12 @@ bool ProcessLog::Store(const RecordedValue& value) {
   return true;
 }
 
-void ProcessLog::AddToStep(const RecordedOperator& op) {
-  if (op.site.role == wire::Role::kOrdinary) return;
-  for (const RecordedValue& input : segment_.Inputs(op)) {
-    const std::string& argument = definitions_.Text(input.value.use.argument);
-    if (op.seeds_backward) step_.set_loss(step_.loss() + NumberIn(input.value));
-    // The scaler's update comes last and knows best: with a fused optimizer, the check divides
-    // by 1.
-    if (argument == "inv_scale") step_.set_scale(1 / NumberIn(input.value));
-    if (op.site.role == wire::Role::kUpdateScale && argument == "self") {
-      step_.set_scale(NumberIn(input.value));
-    }
-  }
-  for (const RecordedValue& output : segment_.Outputs(op)) {
-    if (definitions_.Text(output.value.use.argument) == "found_inf" &&
-        NumberIn(output.value) != 0) {
-      step_.set_skipped(true);
-    }
-  }
-}
-
 void ProcessLog::CloseSegment() {
   if (update_end_) update_end_ = 0;
   if (segment_.operators.empty()) return;
   segment_.index = segments_++;
   segment_.step = step_.step();
-  for (const RecordedOperator& op : segment_.operators) AddToStep(op);
-  step_.set_operators(step_.operators() + segment_.operators.size());
+  AddToStep(segment_, definitions_, step_);
   summaries_.Add(segment_);
 
   // The same overflows as ever, but no longer of the scale's making.

@@ -37,7 +37,6 @@ class ProcessLog {
   const RecordedValue* Find(wire::Handle handle) const;
   RecordedValue NewValue(const wire::Value& value, const RecordedValue* parent);
   bool Store(const RecordedValue& value);
-  void AddToStep(const RecordedOperator& op);
   void CloseSegment();
   void CloseStep(bool finished, uint32_t next);
   void Write(trace::Packet packet);
@@ -50,6 +49,7 @@ class ProcessLog {
   Summaries summaries_;
 
   uint64_t last_id_ = 0;
+  uint32_t passes_ = 0;
   std::vector<RecordedValue> slots_;
   absl::flat_hash_map<uint32_t, RecordedValue> cells_;
   std::map<uint32_t, RecordedValue> non_finite_states_;
@@ -67,6 +67,7 @@ class ProcessLog {
   std::vector<wire::Handle> handles_;
   std::vector<wire::Use> uses_;
   std::vector<wire::Value> values_;
+  std::vector<RecordedValue> outputs_;
   std::vector<wire::Scalar> scalars_;
   std::vector<wire::Launch> launches_;
 };

@@ -19,6 +19,22 @@ const char* NameOf(wire::Device device) {
   return device == wire::Device::kCuda ? "cuda" : "other";
 }
 
+void AddFirstBad(const wire::Value& value, const Definitions& definitions, trace::Value& out) {
+  out.mutable_first_bad()->Resize(value.rank, 0);
+  uint64_t rest = value.details.first_bad - 1;
+  for (const uint8_t place : value.order) {
+    if (place == 0 || place > value.rank || value.shape[place - 1] <= 0) break;
+    out.set_first_bad(place - 1, static_cast<int64_t>(rest % value.shape[place - 1]));
+    rest /= value.shape[place - 1];
+  }
+  if (value.order[0] == 0 && value.stats.count > 1) out.clear_first_bad();  // It has too many axes.
+  for (int i = 0; i < kMaxOperands && value.operand_dtypes[i] != DType::kNone; ++i) {
+    trace::Scalar& operand = *out.add_operands();
+    operand.set_argument(definitions.Text(value.operand_arguments[i]));
+    operand.set_value(FormatOf(value.operand_dtypes[i]).ValueOf(value.details.operands[i]));
+  }
+}
+
 }  // namespace
 
 Segment Segment::SplitOff(size_t first) {
@@ -48,6 +64,8 @@ void ToProto(const RecordedValue& recorded, const Definitions& definitions, trac
   }
   out.set_lineage(recorded.lineage);
   out.set_foreign_launches(recorded.foreign_launches);
+  out.set_allocation(recorded.allocation);
+  if (value.details.first_bad != 0) AddFirstBad(value, definitions, out);
   out.set_state(value.use.state);
   out.set_argument(definitions.Text(value.use.argument));
   out.set_element(value.use.element);

@@ -2,6 +2,7 @@
 // away, so they become protobuf messages only if they are kept.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 #include <vector>
@@ -12,6 +13,38 @@
 
 namespace floatscope {
 
+// How far a value has come as a gradient. All zeros for any other.
+struct GradientHistory {
+  // Takes in the terms of another: as further ones if `adds`, or else as the same.
+  void Join(const GradientHistory& other, bool adds) {
+    terms = adds && pass != other.pass ? terms + other.terms : std::max(terms, other.terms);
+    pass = std::max(pass, other.pass);
+  }
+  void InheritUse(const GradientHistory& other) {
+    if (other.applied_by == 0) return;
+    call = applied_by == 0 ? other.call : std::min(call, other.call);
+    applied_by |= other.applied_by;
+    accumulated_on |= other.accumulated_on;
+  }
+
+  uint32_t pass;        // The latest backward pass that it has a term from.
+  uint32_t terms;       // How many passes it is the sum of.
+  uint32_t applied_by;  // A bit for each optimizer that has been given it, or a term of it.
+  uint32_t call;        // The first call of an optimizer that was.
+  bool accumulated_on;  // A backward pass has added to it since.
+};
+
+// See trace.Range.
+struct Rounding {
+  float expected_nonzero;  // These two are shares of all elements.
+  float flushed;
+  uint8_t addends;  // These two count elements of the sample.
+  uint8_t absorbed;
+  // A wide value has the sample of the 16-bit one that it was computed from.
+  DType widened_from;
+  bool was_added_to;
+};
+
 // See trace.Value.
 struct RecordedValue {
   wire::Value value;
@@ -19,6 +52,10 @@ struct RecordedValue {
   uint64_t lineage;
   std::array<uint64_t, 4> sources;
   uint32_t foreign_launches;
+  uint32_t allocation;
+  uint32_t origin_site;  // That first wrote or read the non-finite values that led to this one.
+  GradientHistory history;
+  Rounding rounding;
 };
 
 struct RecordedOperator {

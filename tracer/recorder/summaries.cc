@@ -24,14 +24,22 @@ void Summaries::Range::Merge(const Range& later) {
     negative_step = later.negative_step;
   }
   stats.Merge(later.stats);
+  addends += later.addends;
+  absorbed += later.absorbed;
+  expected_nonzero += later.expected_nonzero;
+  flushed += later.flushed;
 }
 
 void Summaries::Add(const Segment& segment) {
   for (const RecordedOperator& op : segment.operators) {
     for (const RecordedValue& output : segment.Outputs(op)) {
       const wire::Value& value = output.value;
+      const Rounding& rounding = output.rounding;
+      const auto count = static_cast<double>(value.stats.count);
       step_.ranges[{op.site.id, value.use.argument, value.dtype}].Merge(
-          {value.stats, segment.step, segment.step});
+          {value.stats, segment.step, segment.step, count * rounding.addends / kSampleSize,
+           count * rounding.absorbed / kSampleSize, count * rounding.expected_nonzero,
+           count * rounding.flushed});
     }
   }
 }
@@ -92,6 +100,13 @@ void Summaries::Write(const Window& window) {
     range.set_nan(from.stats.nan);
     range.set_pos_inf(from.stats.pos_inf);
     range.set_neg_inf(from.stats.neg_inf);
+    range.set_count(from.stats.count);
+    range.set_addends(static_cast<float>(from.addends));
+    range.set_absorbed(static_cast<float>(from.absorbed));
+    if (from.flushed != 0) {
+      range.set_expected_nonzero(static_cast<float>(from.expected_nonzero));
+      range.set_flushed(static_cast<float>(from.flushed));
+    }
     range.set_min_step(from.negative_step - window.first_step);
     range.set_max_step(from.positive_step - window.first_step);
   }

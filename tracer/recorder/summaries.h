@@ -29,6 +29,10 @@ class Summaries {
     RawStats stats;
     uint32_t positive_step = 0;  // Where each maximum was met.
     uint32_t negative_step = 0;
+    double addends = 0;
+    double absorbed = 0;
+    double expected_nonzero = 0;
+    double flushed = 0;
   };
   struct Window {
     uint32_t first_step = 0;

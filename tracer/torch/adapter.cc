@@ -91,8 +91,8 @@ bool AddTensor(const at::Tensor& tensor, uint32_t argument, uint32_t element, Te
 }
 
 struct OperatorScope final : Scope {
-  // Inputs can be read only at the start, so those that will be written are kept.
-  struct Written {
+  // Inputs can be read only at the start, so those that will be written are kept, and operands.
+  struct Kept {
     at::Tensor tensor;
     uint32_t argument;
     uint32_t element;
@@ -104,7 +104,7 @@ struct OperatorScope final : Scope {
     const Override<bool> quiet(muted, true);
     Tensors outputs;
     if (std::uncaught_exceptions() > exceptions) {
-      return probe.end_operator(token, nullptr, 0, kFsThrew);
+      return probe.end_operator(token, nullptr, 0, 0, kFsThrew);
     }
     const std::vector<c10::IValue>& results = function.outputs();
     uint32_t place = 0;
@@ -114,8 +114,11 @@ struct OperatorScope final : Scope {
         AddTensor(tensor, 0, element, outputs, probe);
       });
     }
-    for (const Written& w : written) AddTensor(w.tensor, w.argument, w.element, outputs, probe);
-    probe.end_operator(token, outputs.data(), outputs.size(),
+    for (const Kept& w : written) AddTensor(w.tensor, w.argument, w.element, outputs, probe);
+    const size_t count = outputs.size();
+    for (const Kept& operand : operands)
+      AddTensor(operand.tensor, operand.argument, 0, outputs, probe);
+    probe.end_operator(token, outputs.data(), count, outputs.size() - count,
                        op->treatment == Treatment::kCollective   ? kFsInFlight
                        : op->treatment == Treatment::kRecordBoth ? kFsReturnedFromOthers
                                                                  : kFsReturned);
@@ -124,7 +127,21 @@ struct OperatorScope final : Scope {
   const Operator* op = nullptr;
   void* token = nullptr;
   int exceptions = std::uncaught_exceptions();
-  c10::SmallVector<Written, 3> written;
+  c10::SmallVector<Kept, 3> written;
+  c10::SmallVector<Kept, 2> operands;
+};
+
+struct AllocationScope final : Scope {
+  explicit AllocationScope(bool is_empty) : empty(is_empty) {}
+  void End(const at::RecordFunction& function, const FloatscopeProbe& probe) override {
+    const Override<bool> quiet(muted, true);
+    FloatscopeTensor tensor{};
+    if (!function.outputs().empty() && function.outputs()[0].isTensor() &&
+        DescribeTensor(function.outputs()[0].unsafeToTensorImpl(), tensor).has_values) {
+      probe.note_allocation(&tensor, empty);
+    }
+  }
+  bool empty;
 };
 
 FloatscopeSequence SequenceOf(const at::RecordFunction& function) {
@@ -162,9 +179,12 @@ struct Dispatch {
   FloatscopeDType autocast = enclosing_autocast;
 };
 
+// Of a list, the first.
+// NOLINTNEXTLINE(misc-no-recursion)
 std::optional<double> NumberIn(const c10::IValue& value, const Argument& argument) {
   if (argument.dtype && value.isInt()) return DTypeOf(value.toScalarType());
   if (!argument.number) return std::nullopt;
+  if (value.isList() && !value.toListRef().empty()) return NumberIn(value.toListRef()[0], argument);
   if (value.isDouble()) return value.toDouble();
   if (value.isInt()) return static_cast<double>(value.toInt());
   if (value.isBool()) return value.toBool() ? 1 : 0;
@@ -211,6 +231,8 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
       }
       if (argument.written || (argument.running_statistic && training)) {
         scope->written.push_back({tensor, argument.name, element});
+      } else if (op.has_domain) {
+        scope->operands.push_back({tensor, argument.name, element});
       }
     });
   }
@@ -232,10 +254,15 @@ std::unique_ptr<Scope> BeginFunction(const at::RecordFunction& function,
     if (function.seqNr() >= 0) probe.note_forward(SequenceOf(function), InBackward());
     return nullptr;
   }
+  if (op->treatment == Treatment::kAllocate || op->treatment == Treatment::kAdopt) {
+    return std::make_unique<AllocationScope>(op->treatment == Treatment::kAllocate);
+  }
   const Dispatch dispatch(function.inputs());
+  const bool refused =
+      op->refused_by_cuda_autocast && dispatch.autocast_key == c10::DispatchKey::AutocastCUDA;
   // An autocast kernel casts and calls the operator again. Looking inside shows a cast that
   // overflows.
-  if (dispatch.autocast_key && op->autocast_kernels.has(*dispatch.autocast_key)) {
+  if (!refused && dispatch.autocast_key && op->autocast_kernels.has(*dispatch.autocast_key)) {
     return std::make_unique<AutocastScope>(dispatch.autocast);
   }
   if (op->treatment == Treatment::kLookInside || IsWrapper(dispatch.keys) ||
@@ -296,7 +323,8 @@ bool SeesAKnownOperator(const FloatscopeProbe& real) {
   probe.begin_operator = [](const FloatscopeCall* call) -> void* {
     return call->scalar_count > 0 && call->scalars[0].value == kValue ? &seen : nullptr;
   };
-  probe.end_operator = [](void*, const FloatscopeTensor* outputs, size_t count, FloatscopeEnding) {
+  probe.end_operator = [](void*, const FloatscopeTensor* outputs, size_t count, size_t,
+                          FloatscopeEnding) {
     seen = count == 1 && outputs->dtype == kFsFloat32 && outputs->storage_bytes == sizeof(kValue) &&
            *static_cast<const float*>(outputs->storage_data) == kValue;
   };

@@ -21,6 +21,8 @@ enum class Treatment {
   kRecord,      // It has a kernel: record it, and nothing that it calls.
   kRecordBoth,  // An extension, whose kernel may be its own or other operators.
   kCollective,  // It returns before its result exists.
+  kAllocate,    // It returns memory that holds no values.
+  kAdopt,       // torch.tensor has filled its argument, with no operator.
 };
 
 struct Argument {
@@ -41,6 +43,8 @@ struct Operator {
   c10::DispatchKeySet autocast_kernels;
   std::vector<Argument> arguments;
   std::vector<bool> new_returns;  // False for one that is an argument again, or holds no values.
+  bool has_domain = false;        // It is elementwise, and not finite for some finite operands.
+  bool refused_by_cuda_autocast = false;
   int training_flag = -1;
   int non_blocking_flag = -1;
   const char* blind_spot = nullptr;
@@ -77,6 +81,8 @@ inline bool OnlyViewsOrAllocates(const c10::OperatorHandle& handle, std::string_
 inline Treatment TreatmentOf(const c10::OperatorHandle& handle, std::string_view space,
                              std::string_view name) {
   if (space == "c10d") return EndsWith(name, "_") ? Treatment::kCollective : Treatment::kLookInside;
+  if (space == "aten" && IsOneOf(name, {"empty", "empty_strided"})) return Treatment::kAllocate;
+  if (space == "aten" && name == "lift_fresh") return Treatment::kAdopt;
   if (StartsWith(space, "_c10d") || IsOneOf(space, {"c10d_functional", "fsdp", "profiler"}) ||
       OnlyViewsOrAllocates(handle, name)) {
     return Treatment::kLookInside;
@@ -101,8 +107,19 @@ inline bool IgnoresFirstArgument(std::string_view space, std::string_view name) 
 }
 
 // What CUDA's fused attention keeps for its backward pass is padded with +inf, or never written.
-inline bool IsAttentionScratch(std::string_view name, std::string_view tensor) {
+// So is CTC's table of paths, with -inf; as a result it has no name, and comes second.
+inline bool IsScratch(std::string_view name, std::string_view tensor, size_t result) {
+  if (Contains(name, "_ctc_loss") && !Contains(name, "cudnn")) {
+    return tensor == "log_alpha" || result == 1;
+  }
   return Contains(name, "attention") && (EndsWith(tensor, "sumexp") || tensor == "debug_attn_mask");
+}
+
+inline bool HasDomain(std::string_view name) {
+  if (EndsWith(name, "_")) name.remove_suffix(1);
+  return IsOneOf(name, {"div",   "reciprocal", "sqrt",   "rsqrt",     "pow",   "exp",    "log",
+                        "log2",  "log10",      "log1p",  "logit",     "xlogy", "acos",   "asin",
+                        "acosh", "atanh",      "erfinv", "remainder", "fmod",  "addcdiv"});
 }
 
 inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProbe& probe) {
@@ -116,6 +133,8 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
   op.text = schema.name();
   op.name = probe.intern(op.key);
   op.treatment = TreatmentOf(handle, space, name);
+  op.has_domain = space == "aten" && HasDomain(name);
+  op.refused_by_cuda_autocast = space == "aten" && name == "binary_cross_entropy";
   if (name == "ones_like") op.role = kFsSeed;
   if (name == "_amp_foreach_non_finite_check_and_unscale_") op.role = kFsUnscale;
   if (name == "_amp_update_scale_") op.role = kFsUpdateScale;
@@ -140,11 +159,12 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
     Argument& argument = op.arguments.emplace_back();
     argument.name = probe.intern(declared.name().c_str());
     argument.read = !declared.is_out() && !(first && IgnoresFirstArgument(space, name)) &&
-                    !IsAttentionScratch(name, declared.name());
+                    !IsScratch(name, declared.name(), 0);
     argument.written = (declared.alias_info() != nullptr && declared.alias_info()->isWrite()) ||
                        (first && op.treatment == Treatment::kCollective);
     argument.running_statistic = updates_statistics && StartsWith(declared.name(), "running_");
-    argument.number = type->kind() == c10::TypeKind::NumberType ||
+    if (const auto list = type->cast<c10::ListType>()) type = list->getElementType();
+    argument.number = declared.name() == "reduction" || type->kind() == c10::TypeKind::NumberType ||
                       type->kind() == c10::TypeKind::FloatType ||
                       type->kind() == c10::TypeKind::BoolType;
     argument.dtype = declared.name() == "dtype";
@@ -152,7 +172,7 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
   for (const c10::Argument& result : schema.returns()) {
     op.new_returns.push_back(result.alias_info() == nullptr &&
                              op.treatment != Treatment::kCollective &&
-                             !IsAttentionScratch(name, result.name()));
+                             !IsScratch(name, result.name(), op.new_returns.size()));
   }
   return op;
 }

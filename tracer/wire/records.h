@@ -13,6 +13,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "kernels/details.h"
 #include "kernels/stats.h"
 
 namespace floatscope::wire {
@@ -51,6 +52,7 @@ enum class Role : uint8_t {
   kSeed,         // ones_like of a scalar, which backward() calls on the loss.
   kUnscale,      // A gradient scaler's check of the gradients.
   kUpdateScale,  // Its choice of the next scale.
+  kUpdate,       // What an optimizer is given. This one is recorded in scanned steps only.
 };
 
 using StringId = uint32_t;
@@ -156,7 +158,13 @@ struct Value {
   static constexpr int kMaxRank = 8;
   Use use;
   RawStats stats;
+  Details details;
   std::array<int64_t, kMaxRank> shape;
+  // The axes that make up an ordinal, from 1, smallest stride first; then zeros.
+  std::array<uint8_t, kMaxRank> order;
+  std::array<StringId, kMaxOperands> operand_arguments;
+  std::array<DType, kMaxOperands> operand_dtypes;  // None for an operand that was not taken.
+  uint8_t dense;
   uint8_t rank;
   DType dtype;
   Provenance provenance;
@@ -181,6 +189,7 @@ struct Observation {
   Value value;
   uint32_t sources;
   uint32_t foreign_launches;
+  uint32_t allocation;
 };
 
 // Followed by a Use for each input, a Value for each output, the Scalars and the Launches.

@@ -1,6 +1,7 @@
 #include "tests/gpu/ptx/arithmetic.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace floatscope::ptx {
 namespace {
@@ -83,6 +84,22 @@ void CompareHalves(const Instruction& instruction, uint32_t lanes, Registers reg
       lanes, [&](int i) { result[i] = choose(a[i] >> 16, b[i] >> 16) << 16 | choose(a[i], b[i]); });
 }
 
+void ComputeDoubles(const Instruction& instruction, uint32_t lanes, Registers registers) {
+  const Op op = instruction.op;
+  if (op == Op::kMov || op == Op::kSelp || op == Op::kPack || op == Op::kUnpack) {
+    return ComputeAs<uint64_t>(instruction, lanes, registers);
+  }
+  if (op != Op::kAdd && op != Op::kMul && op != Op::kMad) throw Fault("unknown floating form");
+  ForEachLane(lanes, [&](int lane) {
+    const auto source = [&](size_t i) {
+      return std::bit_cast<double>(registers.Read(instruction.operands[i])[lane]);
+    };
+    registers[instruction.operands[0]][lane] = std::bit_cast<uint64_t>(
+        op == Op::kAdd ? source(1) + source(2)
+                       : std::fma(source(1), source(2), op == Op::kMad ? source(3) : -0.0));
+  });
+}
+
 }  // namespace
 
 void Compute(const Instruction& instruction, uint32_t lanes, Registers registers) {
@@ -106,6 +123,8 @@ void Compute(const Instruction& instruction, uint32_t lanes, Registers registers
       return CompareHalves<uint16_t>(instruction, lanes, registers);
     case Type::kS16x2:
       return CompareHalves<int16_t>(instruction, lanes, registers);
+    case Type::kF64:
+      return ComputeDoubles(instruction, lanes, registers);
     case Type::kS8:
       throw Fault("arithmetic on signed bytes");
   }

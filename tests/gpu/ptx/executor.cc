@@ -247,7 +247,12 @@ class Execution {
     uint64_t value = 0;
     std::memcpy(&value, &registers.Read(instruction.operands[2])[lane], size);
     memory_.Read(address, std::as_writable_bytes(std::span(&old, 1)).first(size));
-    if (instruction.op == Op::kAtomicAdd) value += old;
+    if (instruction.op == Op::kAtomicAdd) {
+      value =
+          instruction.type == Type::kF64
+              ? std::bit_cast<uint64_t>(std::bit_cast<double>(value) + std::bit_cast<double>(old))
+              : value + old;
+    }
     if (instruction.op == Op::kAtomicMax) value = std::max(value, old);
     if (instruction.op == Op::kAtomicInc) value = old >= value ? 0 : old + 1;
     memory_.Write(address, std::as_bytes(std::span(&value, 1)).first(size));

@@ -17,6 +17,7 @@ const Names<Op> kOps = {
     {"mov", Op::kMov}, {"cvta", Op::kMov}, {"cvta.to", Op::kMov}, {"cvt", Op::kCvt},
     {"add", Op::kAdd}, {"sub", Op::kSub}, {"neg", Op::kNeg}, {"div", Op::kDiv}, {"rem", Op::kRem},
     {"mul.lo", Op::kMul}, {"mul.wide", Op::kMul}, {"mad.lo", Op::kMad},
+    {"mul", Op::kMul}, {"fma.rn", Op::kMad},
     {"min", Op::kMin}, {"max", Op::kMax}, {"and", Op::kAnd}, {"or", Op::kOr}, {"xor", Op::kXor},
     {"not", Op::kNot}, {"shl", Op::kShl}, {"shr", Op::kShr}, {"popc", Op::kPopc},
     {"bfi", Op::kBfi}, {"dp4a", Op::kDp4a}, {"selp", Op::kSelp},
@@ -32,7 +33,7 @@ const Names<Type> kTypes = {
     {"b16", Type::kU16}, {"u16", Type::kU16}, {"s16", Type::kS16},
     {"b32", Type::kU32}, {"u32", Type::kU32}, {"s32", Type::kS32},
     {"b64", Type::kU64}, {"u64", Type::kU64}, {"s64", Type::kS64},
-    {"u16x2", Type::kU16x2}, {"s16x2", Type::kS16x2}, {"pred", Type::kPredicate}};
+    {"u16x2", Type::kU16x2}, {"s16x2", Type::kS16x2}, {"f64", Type::kF64}, {"pred", Type::kPredicate}};
 // clang-format on
 const Names<Space> kSpaces = {
     {"global", Space::kGlobal}, {"shared", Space::kShared}, {"param", Space::kParameter}};
@@ -51,7 +52,9 @@ Words Split(std::string_view text, std::string_view separators) {
 }
 
 int64_t Number(std::string_view text) {
-  return static_cast<int64_t>(std::stoull(std::string(text), nullptr, 0));
+  const bool is_double = text.starts_with("0d");  // Its bits follow, in hexadecimal.
+  return static_cast<int64_t>(
+      std::stoull(std::string(text.substr(is_double ? 2 : 0)), nullptr, is_double ? 16 : 0));
 }
 
 class Parser {
@@ -138,7 +141,7 @@ class Parser {
       if (parts.size() > 1) instruction.offset = Number(parts[1]);
     }
     if (instruction.op == Op::kMov && instruction.operands.size() != 2) {
-      if (instruction.operands.size() != 3 || instruction.type != Type::kU64) Refuse(text);
+      if (instruction.operands.size() != 3 || BytesOf(instruction.type) != 8) Refuse(text);
       instruction.op = text.find('{') < text.find(',') ? Op::kUnpack : Op::kPack;
     }
     kernel_->instructions.push_back(std::move(instruction));
@@ -212,6 +215,9 @@ Program Program::Parse(std::string_view text, const std::function<uint64_t(size_
   return Parser(allocate).Parse(text);
 }
 
-int BytesOf(Type type) { return type <= Type::kS64 ? 1 << (static_cast<int>(type) / 2) : 4; }
+int BytesOf(Type type) {
+  if (type == Type::kF64) return 8;
+  return type <= Type::kS64 ? 1 << (static_cast<int>(type) / 2) : 4;
+}
 
 }  // namespace floatscope::ptx

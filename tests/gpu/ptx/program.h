@@ -1,4 +1,4 @@
-// PTX, parsed for execution on the CPU. It covers the integer instructions that nvcc gives for the
+// PTX, parsed for execution on the CPU. It covers the instructions that nvcc gives for the
 // statistics kernel, and refuses any other.
 #pragma once
 
@@ -31,7 +31,7 @@ enum class Op {
 };
 // clang-format on
 
-enum class Type { kU8, kS8, kU16, kS16, kU32, kS32, kU64, kS64, kU16x2, kS16x2, kPredicate };
+enum class Type { kU8, kS8, kU16, kS16, kU32, kS32, kU64, kS64, kU16x2, kS16x2, kF64, kPredicate };
 enum class Space { kGlobal, kShared, kParameter };
 
 // A register's index; or the complement of a constant's.

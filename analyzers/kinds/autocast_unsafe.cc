@@ -1,0 +1,62 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/autocast.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kAutocastUnsafe = {"autocast-unsafe", "a call inside autocast that CUDA refuses",
+                              R"(What it is
+  binary_cross_entropy, or nn.BCELoss, was called inside an autocast region.
+  CUDA's autocast raises an exception for it. The CPU's lets it pass.
+
+Why it hurts
+  The program stops at its first step on a GPU. torch refuses because the
+  gradient can be too large for float16, and a half-precision sigmoid before it
+  saturates.
+
+When it is reported
+  As an error, when the exception ended the program. As a warning, when the call
+  ran on a device that allows it.
+
+What to do
+  Give the logits to binary_cross_entropy_with_logits or nn.BCEWithLogitsLoss,
+  and leave out the sigmoid. If there are only probabilities:
+
+      with torch.autocast(p.device.type, enabled=False):
+          loss = F.binary_cross_entropy(p.float(), target.float())
+)"};
+
+void AddAutocastUnsafe(const Facts& facts, Findings& findings) {
+  const Node* fatal = FatalException(facts);
+  SiteSet seen;
+  for (const Node& node : facts.graph.nodes()) {
+    if (!CudaAutocastRefuses(node) || !seen.insert(node.site).second) continue;
+    const bool refused = &node == fatal && node.op->device() == "cuda";
+    report::Finding finding =
+        NewFinding(facts, *node.site, refused ? "error" : "warning", node.step);
+    // Another finding about this call has said so, or has the same cure.
+    if (std::any_of(findings.begin(), findings.end(), [&](const report::Finding& other) {
+          return !IsNote(other) && other.op() == finding.op() &&
+                 Spelled(other.source()) == Spelled(finding.source());
+        })) {
+      continue;
+    }
+    finding.set_kind(std::string(kAutocastUnsafe.name));
+    finding.set_dtype(NameOf(node.op->autocast()));
+    finding.set_message(absl::StrCat(facts.places.Subject(*node.site),
+                                     " is inside autocast, where CUDA refuses it"));
+    AddEvidence(
+        finding, "op",
+        absl::StrCat(node.site->op(), refused ? " raised the exception that ended the program"
+                                              : " will raise an exception on a GPU"));
+    AddFix(finding, "logits",
+           "write F.binary_cross_entropy_with_logits(logits, target), with no sigmoid");
+    AddFix(finding, "fp32-island", "call it on float32 tensors, with autocast off");
+    findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace floatscope

@@ -1,0 +1,55 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kDivergence = {"divergence",
+                          "weights and activations grow step after step, with no guilty operator",
+                          R"(What it is
+  Each update overshoots, so the next gradient is larger still. The loss, the
+  gradients and the weights grow together, often until something overflows.
+
+Why it hurts
+  What was learnt is lost. The operator that overflows in the end is only the
+  first in line: float32 there would put the NaN off by a step or two.
+
+When it is reported
+  As an error, when the loss rose by 3 times its initial size and the weights by
+  half before an inf or NaN, or the weights tenfold within five steps of one. As
+  a warning, with no inf or NaN, when the loss stays up by 100 times its initial
+  size and the weights grew fourfold, or a blow-up left the model no better than
+  it began. A spike that the run recovers from is not reported. Stale, scaled or
+  summed gradients are named instead, when they explain it.
+
+What to do
+  Lower the learning rate, or warm it up for longer. Clip the gradients' norm.
+  Check that inputs and targets are normalised. Resume from a checkpoint from
+  before the growth, since the weights do not come back.
+)"};
+
+void AddDivergence(const Facts& facts, Updates updates, const Runaway& runaway,
+                   Findings& findings) {
+  const trace::Update* update = runaway.update();
+  const trace::Site* site = &facts.trace.sites[update != nullptr ? update->site() : 0];
+  for (const Node& node : facts.graph.nodes()) {
+    if (site->id() == 0 && node.op->seeds_backward()) site = node.site;
+  }
+  report::Finding finding = TakeOver(facts, runaway, *site, findings);
+  finding.set_kind(std::string(kDivergence.name));
+  finding.set_message("training diverged: the loss and the weights began to run away");
+  if (update != nullptr)
+    AddEvidence(finding, "window", DescribeWindows(facts, updates, update->optimizer()));
+  const trace::Update* calm = runaway.points.front().update;
+  AddFix(finding, "lower-rate",
+         calm != nullptr && calm->has_rate()
+             ? absl::StrCat("keep the learning rate well below ", Number(calm->rate()),
+                            ", where the growth began")
+             : "lower the learning rate");
+  AddFix(finding, "clip-gradients", "limit the updates with torch.nn.utils.clip_grad_norm_");
+  findings.push_back(std::move(finding));
+}
+
+}  // namespace floatscope

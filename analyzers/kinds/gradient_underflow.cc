@@ -1,0 +1,133 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/course.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kGradientUnderflow = {"gradient-underflow",
+                                 "a large share of low-precision gradients flush to zero",
+                                 R"(What it is
+  float16 has nothing between 0 and 6e-8, and few digits below 6e-5. A gradient
+  that is smaller becomes 0 when it is cast to float16 or computed in it.
+
+Why it hurts
+  The layers before that place get little or no signal. The loss falls slowly or
+  not at all, and no NaN or warning says why.
+
+When it is reported
+  As a warning, when an operator in backward turns 30% or more of its nonzero
+  gradients to zero while even the largest is subnormal, and goes on doing so.
+  Zeros from ReLU, masks, dropout and embeddings do not count; nor do the small
+  gradients of a run whose loss has already fallen to a twentieth.
+
+What to do
+  Scale the loss:
+
+      scaler = torch.amp.GradScaler()
+      scaler.scale(loss).backward()
+      scaler.step(optimizer)
+      scaler.update()
+
+  Or use bfloat16, which has float32's range and needs no scaling.
+)"};
+
+namespace {
+
+constexpr double kLargeShare = 0.3;
+// With nearly all of them lost, even a few gradients well above the subnormals do not carry it.
+constexpr double kNearlyAll = 0.9;
+constexpr double kBarelyNormal = 16;
+constexpr double kLastingShare = 0.5;
+
+// No zero of its result is structural.
+bool IsDense(std::string_view name) {
+  return std::ranges::count(
+             std::array<std::string_view, 11>{"to_copy", "copy", "mm", "bmm", "addmm", "mul", "div",
+                                              "convolution_backward", "mse_loss_backward",
+                                              "log_softmax_backward_data", "tanh_backward"},
+             name) != 0;
+}
+
+struct Underflow {
+  const Series* series;
+  const Peak* first = nullptr;
+  double flushed = 0;
+  double expected = 0;
+  double largest = 0;
+};
+
+std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint32_t end) {
+  const double normal = FormatOf(series.dtype).min_normal();
+  Underflow underflow{&series};
+  double steps = 0;
+  double bad_steps = 0;
+  for (const Peak& peak : series.windows) {
+    if (peak.first_step >= end) break;
+    const double share = peak.flushed != 0 ? peak.flushed / peak.expected_nonzero : 0;
+    const bool unscaled = !facts.trace.StepAt(peak.step).has_scale();
+    const bool bad = (share >= kLargeShare && peak.max_abs < normal) ||
+                     (share >= kNearlyAll && unscaled && peak.max_abs < kBarelyNormal * normal);
+    if (bad && underflow.first == nullptr) underflow.first = &peak;
+    steps += underflow.first != nullptr ? peak.steps : 0;
+    if (!bad) continue;
+    bad_steps += peak.steps;
+    underflow.flushed += peak.flushed;
+    underflow.expected += peak.expected_nonzero;
+    underflow.largest = std::max(underflow.largest, peak.max_abs);
+  }
+  const double enough = std::min(3.0, static_cast<double>(series.windows.size()));
+  if (bad_steps < enough || bad_steps < kLastingShare * steps) return std::nullopt;
+  return underflow;
+}
+
+report::Finding Describe(const Facts& facts, const Underflow& underflow) {
+  const trace::Site& site = facts.trace.sites[underflow.series->site];
+  const Format& format = FormatOf(underflow.series->dtype);
+  const trace::Step& step = facts.trace.StepAt(underflow.first->step);
+  report::Finding finding = NewFinding(facts, site, "warning", underflow.first->first_step);
+  finding.set_kind(std::string(kGradientUnderflow.name));
+  finding.set_dtype(NameOf(underflow.series->dtype));
+  finding.set_message(absl::StrCat(Percent(underflow.flushed / underflow.expected),
+                                   " of the gradients of ", facts.places.Subject(site),
+                                   " underflowed ", finding.dtype()));
+  AddEvidence(
+      finding, "op",
+      absl::StrCat(site.op(), " in ", site.node(), ": the largest is ", Number(underflow.largest),
+                   "; below ", Number(format.Decode(1) / 2), " they become 0"));
+  AddEvidence(finding, "scale",
+              step.has_scale() ? Number(step.scale()) : "no GradScaler is in use");
+  AddFix(finding, "loss-scale",
+         step.has_scale() ? "give the GradScaler a larger init_scale, or a shorter growth_interval"
+                          : "scale the loss, with torch.amp.GradScaler");
+  AddFix(finding, "bfloat16", "use bfloat16, which needs no scaling");
+  return finding;
+}
+
+}  // namespace
+
+void AddGradientUnderflow(const Facts& facts, Findings& findings) {
+  const uint32_t end = std::min(StepOfFirstError(findings), StepOfConvergence(facts.trace));
+  std::vector<Underflow> found;
+  for (const auto& [key, series] : facts.ranges.all()) {
+    const trace::Site& site = facts.trace.sites[series.site];
+    if (site.phase() != trace::BACKWARD || !IsDense(BaseName(site.op())) || IsWide(series.dtype))
+      continue;
+    if (const auto underflow = Examine(facts, series, end)) found.push_back(*underflow);
+  }
+  if (found.empty()) return;
+  // The first in the backward pass starves the rest.
+  std::stable_sort(found.begin(), found.end(), [](const Underflow& a, const Underflow& b) {
+    return a.first->first_step < b.first->first_step;
+  });
+  report::Finding& finding = findings.emplace_back(Describe(facts, found[0]));
+  std::vector<std::string> others;
+  for (const Underflow& other : std::span(found).subspan(1)) {
+    AddOnce(others, facts.places.Label(facts.trace.sites[other.series->site]));
+  }
+  AddEvidence(finding, "also", Listed(others));
+}
+
+}  // namespace floatscope

@@ -1,0 +1,200 @@
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "analyzers/autocast.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/poles.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kSaturation = {"saturation",
+                          "a low-precision probability rounds to 0 or 1 before a log-like loss",
+                          R"(What it is
+  A sigmoid is exactly 1 from a logit of about 8.3 in float16, and of 6.2 in
+  bfloat16; in float16 it is exactly 0 below -17. softmax and tanh do the same.
+  The log, logit or binary_cross_entropy that follows has nothing to work with.
+
+Why it hurts
+  log and logit give inf. binary_cross_entropy stays finite, but its value is a
+  constant 100 and the gradient is 0 or NaN, for the very predictions that are
+  most wrong. Under no_grad, as in a matching cost, the loss never shows it.
+
+When it is reported
+  As an error, when an inf or NaN came of it and did harm. As a warning, when
+  binary_cross_entropy met wrong predictions of exactly 0 or 1 in a tenth of the
+  steps or more; as a note if it was rarer. Confident predictions that are right
+  are not reported.
+
+What to do
+  Give the logits to the loss, and leave out the sigmoid:
+
+      F.binary_cross_entropy_with_logits(logits, target)
+
+  Likewise use F.logsigmoid and F.log_softmax. CUDA's autocast refuses
+  binary_cross_entropy for this reason. Where probabilities must be combined,
+  compute them from logits.float(), with autocast off.
+)"};
+
+namespace {
+
+// binary_cross_entropy limits a log to -100, and divides by no less than 1e-12 in backward.
+constexpr double kClampedLog = 100;
+constexpr double kClampedSlope = 1e12;
+constexpr double kFrequentShare = 0.1;
+
+bool IsLogLike(const Node& node) {
+  return node.Is({"log", "log2", "log10", "log1p", "xlogy", "atanh"}) ||
+         node.NameHas({"logit", "binary_cross_entropy"}) ||
+         absl::StartsWith(node.site->node(), "Log") || absl::StartsWith(node.site->node(), "Atanh");
+}
+
+bool IsNarrow(const trace::Value& value) { return FormatOf(value.dtype()).bytes <= 2; }
+
+// Its zeros are not those of a mask.
+bool IsProbability(const Facts& facts, const Node& node, const trace::Value& output) {
+  return node.Is({"sigmoid", "softmax", "tanh"}) && IsNarrow(output) &&
+         !node.op->inputs().empty() && !facts.masks.Of(node.op->inputs(0)).low;
+}
+
+// From the sigmoid to just before `node`; empty if no narrow probability is to blame.
+std::vector<const Node*> PathToPole(const Facts& facts, const Node& node,
+                                    const trace::Value& output) {
+  const std::vector<Stage> stages = StagesBefore(facts.graph, node, output);
+  for (const Stage& stage : stages) {
+    if (IsProbability(facts, *stage.node, *stage.value)) return PathFrom(stages, stage);
+  }
+  for (const Stage& stage : stages) {  // A product of probabilities is 0 long before either is.
+    if (!stage.node->Is({"mul", "prod"}) || !IsNarrow(*stage.value)) continue;
+    for (const trace::Value& factor : stage.node->op->inputs()) {
+      const auto [writer, written] = facts.graph.SourceOf(factor);
+      if (writer == nullptr || !IsProbability(facts, *writer, *written)) continue;
+      std::vector<const Node*> path = PathFrom(stages, stage);
+      path.insert(path.begin(), writer);
+      return path;
+    }
+  }
+  return {};
+}
+
+void Describe(const Facts& facts, const Node& consumer, std::span<const Node* const> path,
+              report::Finding& finding) {
+  const Node& sigmoid = *path.front();
+  const trace::Value& probability = sigmoid.op->outputs(0);
+  const bool is_bce = consumer.NameHas({"binary_cross_entropy"});
+  const bool at_one = MaxAbs(probability) == 1;
+  facts.places.Locate(*consumer.site, finding);
+  finding.set_kind(std::string(kSaturation.name));
+  finding.set_dtype(NameOf(probability.dtype()));
+  finding.set_message(absl::StrCat(
+      facts.places.Subject(*consumer.site), " got probabilities that ", finding.dtype(),
+      " rounded to ", !at_one ? "0" : (probability.stats().zeros() != 0 ? "0 or 1" : "1")));
+  const trace::Stats& logits = sigmoid.op->inputs(0).stats();
+  AddEvidence(
+      finding, "from",
+      absl::StrCat(facts.places.SubjectAndLine(*sigmoid.site), ", ", TypeAndShape(probability),
+                   ", of logits from ", Number(logits.min()), " to ", Number(logits.max())));
+  if (CudaAutocastRefuses(consumer)) {
+    AddEvidence(finding, "on CUDA",
+                "autocast refuses binary_cross_entropy, and raises an exception");
+  }
+  AddCudaCaveat(path, finding);
+  const char* form = "F.logsigmoid(logits) and F.logsigmoid(-logits) for log(p) and log(1 - p)";
+  if (sigmoid.Is({"softmax"})) form = "F.log_softmax(logits, dim) for the log of a softmax";
+  if (sigmoid.Is({"tanh"}))
+    form = "2 * (log(2) - x - F.softplus(-2 * x)) for log(1 - tanh(x) ** 2)";
+  if (is_bce) form = "F.binary_cross_entropy_with_logits(logits, target), with no sigmoid";
+  AddFix(finding, "logits", absl::StrCat("stay with the logits: write ", form));
+  AddFix(
+      finding, "fp32-island",
+      absl::StrCat("compute the ", OperatorName(*sigmoid.site),
+                   " and what follows from logits.float()", is_bce ? ", with autocast off" : ""));
+}
+
+// It has put out what only a prediction of exactly 0 or 1 that is wrong can give.
+bool IsClamped(const Node& node, double largest, double scale) {
+  if (node.Is({"binary_cross_entropy"}))
+    return node.Scalar("reduction") == 0 && largest >= kClampedLog;
+  if (!node.Is({"binary_cross_entropy_backward"}) || node.op->outputs().empty()) return false;
+  const auto count = static_cast<double>(node.op->outputs(0).stats().count());
+  // The loss may have a weight, and a target may be soft.
+  return largest >= kClampedSlope / 1000 * scale / count;
+}
+
+// The forward operator, for a backward one.
+const Node& ForwardOf(const Facts& facts, const Node& node) {
+  const trace::Value* probability = node.Input("self");
+  if (node.site->phase() != trace::BACKWARD || probability == nullptr) return node;
+  for (const Node* reader : facts.graph.ReadersOf(probability->id())) {
+    if (reader->Is({"binary_cross_entropy"})) return *reader;
+  }
+  return node;
+}
+
+double ScaleAt(const Facts& facts, uint32_t step) {
+  return facts.trace.StepAt(step).has_scale() ? facts.trace.StepAt(step).scale() : 1;
+}
+
+// False unless narrow probabilities have saturated in `node`, a binary_cross_entropy or its
+// backward. Sets the step and the severity by how often they do.
+bool DescribeClampedLoss(const Facts& facts, const Node& node, report::Finding& finding) {
+  if (!node.NameHas({"binary_cross_entropy"}) || node.op->outputs().empty()) return false;
+  const trace::Value& output = node.op->outputs(0);
+  const Series* series = facts.ranges.Of(node, output);
+  const Node& forward = ForwardOf(facts, node);
+  const std::vector<const Node*> path = PathToPole(facts, forward, forward.op->outputs(0));
+  if (series == nullptr || path.empty()) return false;
+  std::vector<uint32_t> steps;
+  for (const Peak& peak : series->windows) {
+    const double largest = peak.infinities != 0 ? INFINITY : peak.max_abs;
+    if (IsClamped(node, largest, ScaleAt(facts, peak.step))) steps.push_back(peak.step);
+  }
+  if (steps.empty()) return false;
+  const auto windows = std::count_if(series->windows.begin(), series->windows.end(),
+                                     [&](const Peak& peak) { return peak.step >= steps[0]; });
+  const bool frequent =
+      static_cast<double>(steps.size()) >= kFrequentShare * static_cast<double>(windows) &&
+      steps.size() >= std::min<size_t>(3, series->windows.size());
+  if (!IsError(finding)) finding.set_severity(frequent ? "warning" : "note");
+  finding.set_step(steps[0]);
+  Describe(facts, forward, path, finding);
+  AddEvidence(finding, "harm",
+              absl::StrCat("in at least ", Counted(steps.size(), "step"),
+                           " some were wrong, and got a loss of 100 and no usable gradient"));
+  return true;
+}
+
+}  // namespace
+
+bool DescribeSaturation(const Facts& facts, const Link& origin, report::Finding& finding) {
+  if (!origin.written) return false;
+  // The slope of 1e12 overflows in the cast or the sigmoid's backward that follows.
+  const Node* node = origin.node;
+  for (int hops = 0; hops < 4 && node != nullptr && node->site->phase() == trace::BACKWARD;
+       ++hops) {
+    if (DescribeClampedLoss(facts, *node, finding)) return true;
+    node = node->op->inputs().empty() ? nullptr : facts.graph.SourceOf(node->op->inputs(0)).first;
+  }
+  if (origin.cause != Cause::kInvalid || !IsLogLike(*origin.node)) return false;
+  const std::vector<const Node*> path = PathToPole(facts, *origin.node, *origin.value);
+  if (path.empty()) return false;
+  AddOperator(facts, origin, finding);
+  Describe(facts, *origin.node, path, finding);
+  return true;
+}
+
+void AddSaturation(const Facts& facts, Findings& findings) {
+  const uint32_t end = StepOfFirstError(findings);
+  SiteSet seen;
+  for (const Node& node : facts.graph.nodes()) {
+    if (!node.NameHas({"binary_cross_entropy"}) || seen.contains(node.site)) continue;
+    report::Finding finding;
+    finding.set_confidence("observed");
+    if (!DescribeClampedLoss(facts, node, finding)) continue;
+    seen.insert(node.site);
+    if (finding.step() < end) findings.push_back(std::move(finding));
+  }
+}
+
+}  // namespace floatscope

@@ -1,0 +1,138 @@
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "analyzers/autocast.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/poles.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kVanishingConstant = {"vanishing-constant",
+                                 "an epsilon or a bound rounds away, so the guard does nothing",
+                                 R"(What it is
+  A constant that is there to keep a value from 0 or 1 becomes exactly that in
+  the tensor's dtype. float16 has nothing between 0 and 6e-8, so clamp(min=1e-8),
+  x + 1e-8 and Adam's epsilon do nothing. 1 - 1e-4 is 1 in float16, 1 - 1e-3 is
+  1 in bfloat16, and 1 - 1e-8 is 1 even in float32.
+
+Why it hurts
+  The code looks guarded, and is in float32. The log, root or division after it
+  fails all the same, and gets the blame.
+
+When it is reported
+  As an error, when the value that got through made an inf or NaN that did harm.
+  As a note, when the guard is void but nothing has come of it yet.
+
+What to do
+  Compute the guard and what it protects in float32: x.float().clamp(min=1e-8).
+  Or take the constant from the dtype: torch.finfo(x.dtype).tiny near 0, and
+  1 - torch.finfo(x.dtype).eps near 1. For an optimizer, keep the weights in
+  float32 and use autocast, or pass eps=1e-4.
+)"};
+
+namespace {
+
+// Only a constant as near as this to 0 or 1 is there to keep something from it.
+constexpr double kLargestEpsilon = 0.01;
+
+struct Guard {
+  double constant;
+  double rounded;
+};
+
+std::optional<Guard> VoidGuardIn(const Node& node, const trace::Value& output) {
+  const bool scales = node.Is({"mul", "div"});
+  if (!scales && !node.NameHas({"clamp", "fill", "full"}) &&
+      !node.Is(
+          {"add", "sub", "rsub", "maximum", "minimum", "where", "scalar_tensor", "threshold"})) {
+    return std::nullopt;
+  }
+  for (const trace::Scalar& scalar : node.op->scalars()) {
+    const Guard guard{scalar.value(), FormatOf(output.dtype()).Round(scalar.value())};
+    const bool at_pole = guard.rounded == 0 ? !scales : std::abs(guard.rounded) == 1;
+    // A bound that no value has reached is not the one that failed.
+    const bool reached = !node.NameHas({"clamp"}) ||
+                         (guard.rounded == 0 ? output.stats().zeros() != 0 : MaxAbs(output) == 1);
+    if (at_pole && reached && scalar.argument() != "alpha" && guard.constant != guard.rounded &&
+        std::abs(guard.constant - guard.rounded) < kLargestEpsilon) {
+      return guard;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string Spell(Guard guard) {
+  if (guard.rounded == 0) return Number(guard.constant);
+  const double gap = guard.constant - guard.rounded;
+  return absl::StrCat(Number(guard.rounded), gap < 0 ? " - " : " + ", Number(std::abs(gap)));
+}
+
+void Describe(const Facts& facts, const Node& node, const trace::Value& output, Guard guard,
+              report::Finding& finding) {
+  const Format& format = FormatOf(output.dtype());
+  const bool in_optimizer = node.site->phase() == trace::OPTIMIZER;
+  facts.places.Locate(*node.site, finding);
+  finding.set_kind(std::string(kVanishingConstant.name));
+  finding.set_dtype(NameOf(output.dtype()));
+  finding.set_message(absl::StrCat(
+      in_optimizer
+          ? "the optimizer's epsilon of " + Spell(guard)
+          : absl::StrCat("the constant ", Spell(guard), " of ", facts.places.Subject(*node.site)),
+      " is ", Number(guard.rounded), " in ", finding.dtype()));
+  const uint64_t zeros = output.stats().zeros();
+  AddEvidence(
+      finding, "op",
+      absl::StrCat(node.site->op(), ", ", TypeAndShape(output),
+                   zeros != 0 ? absl::StrCat(": ", Counted(zeros, "value"), " still 0") : ""));
+  if (output.dtype() != trace::FLOAT32 && output.dtype() != trace::FLOAT64) {
+    AddFix(finding, "fp32-island",
+           in_optimizer
+               ? "keep the weights in float32, and use autocast for speed"
+               : "convert to float32 before this line, and stay there through what it guards");
+  }
+  const double least =
+      guard.rounded == 0 ? format.min_normal() : std::ldexp(1, -format.mantissa_bits);
+  AddFix(finding, "epsilon",
+         absl::StrFormat("use an epsilon that %s can hold there, such as %s", finding.dtype(),
+                         Number(std::pow(10, std::ceil(std::log10(least))))));
+}
+
+}  // namespace
+
+bool DescribeVanishingConstant(const Facts& facts, const Link& origin, report::Finding& finding) {
+  if (origin.cause != Cause::kInvalid || !origin.written) return false;
+  const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
+  for (size_t i = 0; i < stages.size(); ++i) {
+    const std::optional<Guard> guard = VoidGuardIn(*stages[i].node, *stages[i].value);
+    if (!guard) continue;
+    Describe(facts, *stages[i].node, *stages[i].value, *guard, finding);
+    *finding.mutable_kernels() = KernelsOf(facts, *stages[i].node);
+    AddEvidence(finding, "then", Consequence(facts, origin));
+    // What is float32 before the guard is float32 in it.
+    std::vector<const Node*> before;
+    for (const Stage& stage : std::span(stages).subspan(i)) before.push_back(stage.node);
+    AddCudaCaveat(before, finding);
+    return true;
+  }
+  return false;
+}
+
+void AddIdleConstants(const Facts& facts, Findings& findings) {
+  SiteSet seen;
+  for (const Node& node : facts.graph.nodes()) {
+    if (node.op->outputs().empty() || node.site->phase() == trace::BACKWARD ||
+        !node.NameHas({"clamp", "add"}) || seen.contains(node.site)) {
+      continue;
+    }
+    const std::optional<Guard> guard = VoidGuardIn(node, node.op->outputs(0));
+    if (!guard) continue;
+    seen.insert(node.site);
+    report::Finding& note = findings.emplace_back(NewFinding(facts, *node.site, "note", node.step));
+    Describe(facts, node, node.op->outputs(0), *guard, note);
+    AddEvidence(note, "harm", "none was seen, but this guard would not prevent it");
+  }
+}
+
+}  // namespace floatscope

@@ -1,0 +1,29 @@
+// A stretch of training in which the loss and the weights grow together. Its NaN, if it comes to
+// one, is no operator's fault.
+#pragma once
+
+#include "analyzers/course.h"
+#include "analyzers/findings.h"
+
+namespace floatscope {
+
+struct Runaway {
+  Course points;         // From the last calm one to the worst, or to the NaN.
+  double loss_growth;    // The rise, in units of the initial loss.
+  double weight_growth;  // NaN if no weights were seen.
+  bool ends_in_error;
+  bool severe;  // Beyond what any healthy run does.
+
+  // Of the latest point that has one, or null.
+  const trace::Update* update() const;
+};
+
+// `findings` are the process's root causes.
+std::optional<Runaway> FindRunaway(const ProcessTrace& trace, const Findings& findings);
+
+// A finding at `site`, with the growth as its evidence and no kind yet. It takes the errors that
+// followed out of `findings`.
+report::Finding TakeOver(const Facts& facts, const Runaway& runaway, const trace::Site& site,
+                         Findings& findings);
+
+}  // namespace floatscope

@@ -1,0 +1,14 @@
+// The details of a tensor in host memory.
+#pragma once
+
+#include "kernels/details.h"
+#include "kernels/layout.h"
+#include "kernels/stats.h"
+
+namespace floatscope::cpu {
+
+// `stats` are the tensor's own, and spare the search for what is not there.
+Details Inspect(const void* data, const Layout& layout, DType dtype, const RawStats& stats,
+                const Wishes& wishes);
+
+}  // namespace floatscope::cpu

@@ -1,0 +1,85 @@
+#include "tracer/python/optimizers.h"
+
+#include "tracer/python/tensors.h"
+
+namespace floatscope::python {
+namespace {
+
+constexpr int kCallEvent = 0;  // PyTrace_CALL
+constexpr int kMostEvents = 2'000'000;
+
+struct Watch {
+  void (*made)();
+  Object* constructor;
+  int events = 0;
+};
+Watch* watch = nullptr;
+
+int OnEvent(Object* /*context*/, Object* frame, int event, Object* /*argument*/) {
+  const bool found = event == kCallEvent && Ref(api.PyFrame_GetCode(frame)) == watch->constructor;
+  if (found) watch->made();
+  if (found || ++watch->events == kMostEvents) api.PyEval_SetProfile(nullptr, nullptr);
+  return 0;
+}
+
+// Of a DTensor, this rank's part.
+bool Describe(Object* tensor, const FloatscopeAdapter& adapter, FloatscopeTensor& described) {
+  const auto own = [&](Object* plain) {
+    void* impl = ImplOf(plain);
+    return impl != nullptr && adapter.describe(impl, &described);
+  };
+  return tensor != nullptr && tensor != api.none &&
+         (own(tensor) || own(Attribute(tensor, "_local_tensor")));
+}
+
+void ReadGroup(Object* group, const FloatscopeAdapter& adapter, probe::Update& update) {
+  // To read a rate that is a tensor would be to wait for its GPU.
+  Object* rate = api.PyDict_GetItemString(group, "lr");
+  if (IsInstance(rate, api.float_type)) {
+    update.rate = std::max(update.rate.value_or(0), api.PyFloat_AsDouble(rate));
+  }
+  Object* parameters = api.PyDict_GetItemString(group, "params");
+  if (!IsInstance(parameters, api.list_type)) return;
+  for (ssize_t i = 0; i < api.PyList_Size(parameters); ++i) {
+    Object* parameter = api.PyList_GetItem(parameters, i);
+    FloatscopeTensor weight{.element = static_cast<uint32_t>(update.weights.size())};
+    FloatscopeTensor gradient = weight;
+    if (Describe(Attribute(parameter, "grad"), adapter, gradient) &&
+        Describe(parameter, adapter, weight)) {
+      update.weights.push_back(weight);
+      update.gradients.push_back(gradient);
+    }
+  }
+}
+
+}  // namespace
+
+bool IsOptimizerType(Object* type) {
+  const Ref base = Global("torch.optim.optimizer", "Optimizer");
+  return base != nullptr && api.PyType_IsSubtype(type, base) != 0;
+}
+
+probe::Update ReadUpdate(Object* optimizer, const FloatscopeAdapter& adapter) {
+  probe::Update update{.type = Text(Attribute(Ref(api.PyObject_Type(optimizer)), "__name__"))};
+  WithoutOverrides(adapter, [&] {
+    const Ref groups = Attribute(optimizer, "param_groups");
+    if (!IsInstance(groups, api.list_type)) return;
+    for (ssize_t i = 0; i < api.PyList_Size(groups); ++i) {
+      ReadGroup(api.PyList_GetItem(groups, i), adapter, update);
+    }
+  });
+  return update;
+}
+
+void WatchForAScaler(void (*made)()) {
+  Ref constructor =
+      Attribute(Attribute(Global("torch.amp.grad_scaler", "GradScaler"), "__init__"), "__code__");
+  if (watch != nullptr || constructor == nullptr ||
+      CallMethod(Ref(api.PyImport_ImportModule("sys")), "getprofile") != api.none) {
+    return;
+  }
+  watch = new Watch{made, constructor.release()};
+  api.PyEval_SetProfile(OnEvent, nullptr);
+}
+
+}  // namespace floatscope::python

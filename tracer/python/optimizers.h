@@ -1,0 +1,20 @@
+// Reads what an optimizer is about to do, and watches for gradient scalers that are made anew.
+// Everything here needs the GIL.
+#pragma once
+
+#include "tracer/probe/interface.h"
+#include "tracer/probe/locator.h"
+#include "tracer/python/api.h"
+
+namespace floatscope::python {
+
+bool IsOptimizerType(Object* type);
+
+probe::Update ReadUpdate(Object* optimizer, const FloatscopeAdapter& adapter);
+
+// A GradScaler's constructor runs no operator, so only a profile function can see who calls it.
+// This sets one on the calling thread, unless the program has its own, and takes it off again when
+// it has called `made` once, or after a second or so of Python.
+void WatchForAScaler(void (*made)());
+
+}  // namespace floatscope::python
