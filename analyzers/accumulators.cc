@@ -10,6 +10,8 @@ using Role = Accumulator::Role;
 
 // A sum of fewer terms, such as a residual stream, loses only those that are negligible.
 constexpr int kTermsOfALongSum = 128;
+// An average that moves this share of the way stands still only when it is nearly there.
+constexpr double kFastAverage = 0.05;
 constexpr int kMaxHops = 6;
 
 bool Carries(const Node& node) {
@@ -94,6 +96,7 @@ std::optional<Role> RoleOf(const Facts& facts, const Node& node, const trace::Va
     if (!IsStored(facts.graph, output)) return std::nullopt;
     return is_weight ? Role::kWeight : Role::kOptimizerState;
   }
+  if (node.Scalar("weight").value_or(0) >= kFastAverage) return std::nullopt;
   const trace::Value& oldest = *earlier.back();
   const Node* writer = facts.graph.SourceOf(oldest).first;
   if (writer != nullptr && writer->step == node.step) {

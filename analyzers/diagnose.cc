@@ -59,7 +59,7 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
 // Each step may take in findings of those before it.
 Findings Examine(const Facts& facts, Updates updates) {
   Findings findings = FindRootCauses(facts);
-  const std::optional<Runaway> runaway = FindRunaway(facts.trace, findings);
+  const std::optional<Runaway> runaway = FindRunaway(facts, findings);
   const bool ran_away = runaway && runaway->severe;
   if (!AddAccumulation(facts, updates, runaway, findings) && ran_away) {
     AddDivergence(facts, updates, *runaway, findings);

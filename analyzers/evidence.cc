@@ -155,7 +155,8 @@ void AddOperator(const Facts& facts, const Link& origin, report::Finding& findin
                              absl::StrJoin(there, " and ")));
   }
   const std::vector<report::Location> forward = facts.places.StackFrom(site.forward_stack());
-  if (!forward.empty() && Spelled(forward[0]) != Spelled(finding.source())) {
+  if (!forward.empty() && !origin.node->IsCollective() &&
+      Spelled(forward[0]) != Spelled(finding.source())) {
     AddEvidence(finding, "forward", absl::StrCat(Spelled(forward[0]), "  ", forward[0].text()));
   }
 }

@@ -12,15 +12,15 @@ constexpr double kNegligibleQuotient = 1.0 / 1024;
 // The program's own check, such as an assert or a distribution's, has ended it: the last thing that
 // it did with a non-finite value was to look at it.
 const Node* LastLook(const Facts& facts) {
-  constexpr int kOperatorsOfAMessage = 64;  // An error's text may print a tensor.
   const std::span<const Node> nodes = facts.graph.nodes();
-  if (!facts.run.failed || FatalException(facts) != nullptr) return nullptr;
+  if (!facts.run.failed || facts.run.killed || FatalException(facts) != nullptr) return nullptr;
   const Node* look = nullptr;
-  for (auto node = nodes.rbegin();
-       node != nodes.rend() && node - nodes.rbegin() < kOperatorsOfAMessage; ++node) {
-    if (node->step != nodes.back().step || node->site->phase() == trace::BACKWARD) break;
-    if (node->op->outputs().empty() && !std::ranges::all_of(node->op->inputs(), IsFinite))
-      look = &*node;
+  for (auto node = nodes.rbegin(); node != nodes.rend() && node->step == nodes.back().step;
+       ++node) {
+    // An error's text may print a tensor.
+    const bool prints = facts.trace.frames[node->site->stack()].file().ends_with("_tensor_str.py");
+    if (!node->op->outputs().empty() && !prints) break;
+    if (!prints && !std::ranges::all_of(node->op->inputs(), IsFinite)) look = &*node;
   }
   return look;
 }

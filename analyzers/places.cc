@@ -70,7 +70,7 @@ std::string Places::Subject(const trace::Site& site) const {
   std::string op = absl::StrCat("`", OperatorName(site), "`");
   if (site.module() == 0) return op;
   const std::string owner =
-      absl::StrCat("`", module.path().empty() ? module.root_type() : module.path(), "`");
+      absl::StrCat("`", module.path().empty() ? module.root_type() : Label(site), "`");
   // One of torch's own layers: the frame of its forward method is torch's.
   uint32_t frame = site.stack();
   while (trace_.frames[frame].internal() && trace_.frames[frame].function() != "forward" &&
@@ -80,6 +80,20 @@ std::string Places::Subject(const trace::Site& site) const {
   const bool whole = module.leaf() && site.phase() == trace::FORWARD &&
                      trace_.frames[frame].internal() && OperatorName(site) != "cast";
   return whole ? owner : absl::StrCat(op, " in ", owner);
+}
+
+std::string Places::SubjectAsWritten(const trace::Site& site) const {
+  const size_t end = site.node().rfind("Backward");
+  if (site.phase() != trace::BACKWARD || site.stack() != 0 || end == std::string::npos) {
+    return Subject(site);
+  }
+  trace::Site forward = site;
+  forward.clear_op();
+  for (const char letter : site.node().substr(0, end)) {
+    if (absl::ascii_isupper(letter)) *forward.mutable_op() += '_';
+    *forward.mutable_op() += absl::ascii_tolower(letter);
+  }
+  return "the gradient of " + Subject(forward);
 }
 
 std::string Places::SubjectAndLine(const trace::Site& site) const {

@@ -30,6 +30,8 @@ class Places {
   std::string Label(const trace::Site& site) const;
   // "`up2.conv1`" if the operator is all that the module does, else "`pow` in `norm`" or "`pow`".
   std::string Subject(const trace::Site& site) const;
+  // As Subject; but for one of autograd's own formulas, "the gradient of `sqrt` in `norm`".
+  std::string SubjectAsWritten(const trace::Site& site) const;
   // "`pow` in `norm` (train.py:12)".
   std::string SubjectAndLine(const trace::Site& site) const;
   // "up2.bn1.running_var".

@@ -73,8 +73,10 @@ std::vector<Incident> FindIncidents(const Facts& facts) {
       incidents[bad_loss->second].sites.insert(origin.site);
       continue;
     }
-    std::string& line = lines[origin.site];
-    if (line.empty()) line = facts.places.LineOf(*origin.site);
+    const Link* hidden = harm.link->origin->hidden;
+    const trace::Site* site = hidden != nullptr ? hidden->node->site : origin.site;
+    std::string& line = lines[site];
+    if (line.empty()) line = facts.places.LineOf(*site);
     const size_t index = by_line.try_emplace(line, incidents.size()).first->second;
     if (index == incidents.size()) incidents.push_back({harm});
     Incident& incident = incidents[index];

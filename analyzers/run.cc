@@ -53,6 +53,12 @@ void ProcessTrace::Add(trace::Packet& packet) {
       states.Add(packet.state());
       break;
     case trace::Packet::kSite:
+      // In backward, a collective is a hook's doing, and none of the layer's whose gradient was
+      // last.
+      if (packet.site().op().starts_with("c10d::") && packet.site().phase() == trace::BACKWARD &&
+          packet.site().node().ends_with("AccumulateGrad")) {
+        packet.mutable_site()->clear_module();
+      }
       sites.Add(packet.site());
       break;
     case trace::Packet::kKernel:
@@ -115,6 +121,7 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
     }
     const trace::End end = own.end.value_or(trace::End());
     run.failed |= end.exit_status() != 0 || end.signal() != 0;
+    run.killed |= end.signal() != 0;
     expected_processes += end.processes();
     if (end.signal() != 0) {
       run.losses.push_back(absl::StrCat("the command was ended by signal ", end.signal(), " (",

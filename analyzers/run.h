@@ -55,6 +55,7 @@ struct Run {
 
   trace::Command command;
   bool failed = false;                   // The command ended with an error status or a signal.
+  bool killed = false;                   // With a signal.
   std::vector<std::string> losses;       // Why the trace is not the whole run.
   std::vector<std::string> blind_spots;  // Those that are no loss, and no one process's.
   std::vector<std::filesystem::path> process_files;

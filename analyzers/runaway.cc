@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
 #include "analyzers/words.h"
 
 namespace floatscope {
@@ -18,8 +19,13 @@ struct Growth {
 constexpr Growth kBeforeAnError = {3, 1.5};
 constexpr Growth kLasting = {10, 2};
 constexpr Growth kLastingAndSevere = {100, 4};
-constexpr Growth kBlowUp = {1000, 10};  // It can end finite, with every unit dead.
+// These can end finite, with every unit dead. A cross-entropy grows only as the logits do.
+constexpr Growth kBlowUp = {1000, 10};
+constexpr Growth kBlowUpOfWeights = {10, 100};
+// Inputs or targets that have grown this much explain a larger loss, and an overflow.
+constexpr double kGrowthOfData = 8;
 constexpr size_t kPointsBeforeAnError = 5;
+constexpr uint32_t kFirstSteps = 3;
 constexpr size_t kPointsShown = 7;
 
 bool Reaches(const Runaway& runaway, double loss_growth, Growth needed) {
@@ -66,24 +72,59 @@ std::optional<Runaway> Examine(Course points, const report::Finding* error) {
   Runaway runaway{.points = {&points[onset], &points[last] + 1},
                   .loss_growth = (points[peak].loss - calm) / unit,
                   .weight_growth = WeightGrowth(points, onset),
-                  .ends_in_error = error != nullptr,
+
                   .severe = true};
   if (error != nullptr) {
+    if (Reaches(runaway, runaway.loss_growth, kBeforeAnError)) return runaway;
     // One update can do it all, before any loss shows it.
     const size_t recent = end - std::min(end, kPointsBeforeAnError);
-    const bool sudden = recent > 0 && WeightGrowth(points, recent) >= kBlowUp.weights;
-    if (sudden && onset > recent) runaway.points = {&points[recent], &points[last] + 1};
-    if (sudden)
-      runaway.weight_growth = std::fmax(runaway.weight_growth, WeightGrowth(points, recent));
-    if (sudden || Reaches(runaway, runaway.loss_growth, kBeforeAnError)) return runaway;
+    runaway.points = {&points[recent], &points[last] + 1};
+    runaway.weight_growth = WeightGrowth(points, recent);
+    if (runaway.weight_growth >= kBlowUp.weights) return runaway;
     return std::nullopt;
   }
   const double lasting = (LevelAt(points, end - 1) - calm) / unit;
   const bool recovered = LevelAt(points, end - 1) < InitialLevel(points) - unit / 2;
   runaway.severe = Reaches(runaway, lasting, kLastingAndSevere) ||
-                   (!recovered && Reaches(runaway, runaway.loss_growth, kBlowUp));
+                   (!recovered && (Reaches(runaway, runaway.loss_growth, kBlowUp) ||
+                                   Reaches(runaway, runaway.loss_growth, kBlowUpOfWeights)));
   if (runaway.severe || Reaches(runaway, lasting, kLasting)) return runaway;
   return std::nullopt;
+}
+
+// How much larger the model's inputs and targets are than at first, as of the first kept step from
+// `step` on. They are what meets a value that comes from the weights, and does not itself.
+double DataGrowth(const Facts& facts, uint32_t step) {
+  absl::flat_hash_set<uint64_t> learnt;
+  const auto is_learnt = [&](const trace::Value& value) {
+    return value.state() != 0 || learnt.contains(value.id()) ||
+           std::ranges::any_of(value.sources(), [&](uint64_t id) { return learnt.contains(id); });
+  };
+  absl::flat_hash_map<const trace::Site*, double> at_first;
+  std::optional<uint32_t> compared;
+  double growth = 1;
+  for (const Node& node : facts.graph.nodes()) {
+    if (node.step >= step && compared.value_or(node.step) != node.step) break;
+    if (node.site->phase() == trace::FORWARD && std::ranges::none_of(node.op->inputs(), is_learnt))
+      continue;
+    for (const trace::Value& output : node.op->outputs()) learnt.insert(output.id());
+    for (const trace::Value& input : node.op->inputs()) {
+      const Masked masked = facts.masks.Of(input);
+      // What an earlier step wrote may have come from the weights.
+      const bool is_old = facts.graph.SourceOf(input).first == nullptr &&
+                          input.provenance() != trace::Value::EXTERNAL;
+      if (node.site->phase() != trace::FORWARD || is_learnt(input) || is_old || masked.low ||
+          masked.high || input.stats().count() == 1 || MaxAbs(input) == 0) {
+        continue;
+      }
+      if (node.step < std::min(step, kFirstSteps))
+        at_first[node.site] = std::max(at_first[node.site], MaxAbs(input));
+      if (node.step >= step && at_first.contains(node.site))
+        growth = std::max(growth, MaxAbs(input) / at_first[node.site]);
+    }
+    if (node.step >= step) compared = node.step;
+  }
+  return growth;
 }
 
 void AddGrowth(const Runaway& runaway, report::Finding& finding) {
@@ -127,24 +168,27 @@ const trace::Update* Runaway::update() const {
   return nullptr;
 }
 
-std::optional<Runaway> FindRunaway(const ProcessTrace& trace, const Findings& findings) {
+std::optional<Runaway> FindRunaway(const Facts& facts, const Findings& findings) {
   const report::Finding* error = FirstError(findings);
   if (error != nullptr && error->kind() == kBadInput.name) return std::nullopt;
   std::optional<Runaway> first;
-  for (const Course& course : FindCourses(trace)) {
+  for (const Course& course : FindCourses(facts.trace)) {
     std::optional<Runaway> found = Examine(course, error);
     if (found && (!first || found->weight_growth > first->weight_growth)) first = std::move(found);
   }
+  const uint32_t last = error != nullptr ? error->step() : (first ? first->points.back().step : 0);
+  if (first && DataGrowth(facts, last) >= kGrowthOfData) return std::nullopt;
   return first;
 }
 
 report::Finding TakeOver(const Facts& facts, const Runaway& runaway, const trace::Site& site,
-                         Findings& findings) {
+                         const std::string& windows, Findings& findings) {
   const uint32_t onset = runaway.points.front().step;
   report::Finding finding = NewFinding(facts, site, "warning", onset);
   finding.clear_op();
   if (std::isnan(runaway.weight_growth)) finding.set_confidence("likely");
   AddGrowth(runaway, finding);
+  AddEvidence(finding, "window", windows);
   if (const report::Finding* error = FirstError(findings)) Absorb(*error, finding);
   std::erase_if(findings, [&](const report::Finding& other) {
     return other.step() >= onset && other.kind() != kBadInput.name;

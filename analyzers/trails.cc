@@ -7,12 +7,13 @@ namespace {
 
 bool MeetsAPole(const Node& node, const trace::Value& output) {
   if (node.Is({"log", "log2", "log10", "log1p", "logit", "logit_backward", "atanh", "erfinv",
-               "lgamma", "digamma", "xlogy", "linalg_slogdet", "logsumexp"})) {
+               "lgamma", "digamma", "xlogy", "linalg_slogdet", "logsumexp", "ctc_loss"})) {
     return true;  // None of these can overflow.
   }
   const trace::Value* denominator = DenominatorOf(node, output);
   if (denominator != nullptr) return denominator->stats().zeros() != 0;
-  return node.Is({"div"});  // By a number or by integers, which make nothing larger.
+  // By a number; or by integers, which make nothing larger.
+  return node.Is({"div"}) && node.Scalar("other").value_or(node.Scalar("scalar").value_or(0)) == 0;
 }
 
 // A sum of products can pass the range in both directions, and end as NaN with no inf to show.

@@ -21,8 +21,9 @@ When it is reported
   half before an inf or NaN, or the weights tenfold within five steps of one. As
   a warning, with no inf or NaN, when the loss stays up by 100 times its initial
   size and the weights grew fourfold, or a blow-up left the model no better than
-  it began. A spike that the run recovers from is not reported. Stale, scaled or
-  summed gradients are named instead, when they explain it.
+  it began. A spike that the run recovers from is not reported, nor is growth
+  that follows the inputs' or the targets'. Stale, scaled or summed gradients
+  are named instead, when they explain it.
 
 What to do
   Lower the learning rate, or warm it up for longer. Clip the gradients' norm.
@@ -37,11 +38,11 @@ void AddDivergence(const Facts& facts, Updates updates, const Runaway& runaway,
   for (const Node& node : facts.graph.nodes()) {
     if (site->id() == 0 && node.op->seeds_backward()) site = node.site;
   }
-  report::Finding finding = TakeOver(facts, runaway, *site, findings);
+  const std::string windows =
+      update != nullptr ? DescribeWindows(facts, updates, update->optimizer()) : "";
+  report::Finding finding = TakeOver(facts, runaway, *site, windows, findings);
   finding.set_kind(std::string(kDivergence.name));
   finding.set_message("training diverged: the loss and the weights began to run away");
-  if (update != nullptr)
-    AddEvidence(finding, "window", DescribeWindows(facts, updates, update->optimizer()));
   const trace::Update* calm = runaway.points.front().update;
   AddFix(finding, "lower-rate",
          calm != nullptr && calm->has_rate()

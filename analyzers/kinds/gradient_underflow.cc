@@ -37,6 +37,7 @@ What to do
 namespace {
 
 constexpr double kLargeShare = 0.3;
+constexpr double kFirstSigns = 0.1;
 // With nearly all of them lost, even a few gradients well above the subnormals do not carry it.
 constexpr double kNearlyAll = 0.9;
 constexpr double kBarelyNormal = 16;
@@ -62,6 +63,7 @@ struct Underflow {
 std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint32_t end) {
   const double normal = FormatOf(series.dtype).min_normal();
   Underflow underflow{&series};
+  const Peak* onset = nullptr;
   double steps = 0;
   double bad_steps = 0;
   for (const Peak& peak : series.windows) {
@@ -70,7 +72,9 @@ std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint3
     const bool unscaled = !facts.trace.StepAt(peak.step).has_scale();
     const bool bad = (share >= kLargeShare && peak.max_abs < normal) ||
                      (share >= kNearlyAll && unscaled && peak.max_abs < kBarelyNormal * normal);
-    if (bad && underflow.first == nullptr) underflow.first = &peak;
+    const bool begun = bad || (share >= kFirstSigns && peak.max_abs < normal);
+    onset = begun ? (onset != nullptr ? onset : &peak) : nullptr;
+    if (bad && underflow.first == nullptr) underflow.first = onset;
     steps += underflow.first != nullptr ? peak.steps : 0;
     if (!bad) continue;
     bad_steps += peak.steps;

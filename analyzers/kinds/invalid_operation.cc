@@ -39,11 +39,18 @@ void AddPrecision(const Facts& facts, const Link& origin, report::Finding& findi
     return FormatOf(value.dtype()).bytes <= 2;
   };
   const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
-  std::vector<const Node*> narrow;
+  const auto has_zeros = [](const trace::Value& value) { return value.stats().zeros() != 0; };
+  bool narrow = is_narrow(*origin.value);
+  std::vector<const Node*> underflows;
   for (const Stage& stage : stages) {
-    if (is_narrow(*stage.value)) narrow.push_back(stage.node);
+    narrow |= is_narrow(*stage.value);
+    if (has_zeros(*stage.value) && std::ranges::none_of(stage.node->op->inputs(), has_zeros) &&
+        !facts.masks.Of(stage.node->op->inputs().empty() ? *stage.value : stage.node->op->inputs(0))
+             .low) {
+      underflows.push_back(stage.node);
+    }
   }
-  if (!narrow.empty() || is_narrow(*origin.value)) return AddCudaCaveat(narrow, finding);
+  if (narrow) return AddCudaCaveat(underflows, finding);
   AddEvidence(finding, "dtype",
               absl::StrCat("this is ", NameOf(origin.value->dtype()),
                            ", so mixed precision is not the cause, and turning it off is no cure"));
@@ -58,7 +65,7 @@ void AddRecurrence(const Facts& facts, const Link& origin, report::Finding& find
     if (peak.first_step <= origin.node->step) continue;
     if (peak.nan + peak.infinities == 0) {
       recovered = true;
-    } else if (recovered) {
+    } else if (std::exchange(recovered, false)) {
       steps.push_back(absl::StrCat(peak.steps > 1 ? "near " : "", peak.first_step));
     }
   }
@@ -72,14 +79,14 @@ void AddRecurrence(const Facts& facts, const Link& origin, report::Finding& find
 
 void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Finding& finding) {
   const Node& node = *origin.node;
-  const std::string subject = facts.places.Subject(*node.site);
+  const std::string subject = facts.places.SubjectAsWritten(*node.site);
   const bool masked = !AllFinite(node.InputsOf(*origin.value));
   const trace::Value* denominator = DenominatorOf(node, *origin.value);
 
   std::string what = "got an argument outside its domain";
-  std::string fix = absl::StrCat("clamp the input of ", subject, " into its domain");
+  std::string fix = absl::StrCat("keep the input of ", subject, " inside its domain, with a clamp");
   if (origin.hidden != nullptr) {
-    what = "turned an inf or NaN that the forward pass had masked out into a gradient";
+    what = "used an inf or NaN that the forward pass had masked out";
     fix =
         "make the operand safe before the operator: torch.where on its result does not protect the "
         "gradient";
@@ -89,6 +96,13 @@ void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Fi
   } else if (masked || origin.cause == Cause::kConstant) {
     what = "computed with an infinite mask";
     fix = "apply the mask with masked_fill, or mask with torch.finfo(dtype).min";
+  } else if (node.Is({"ctc_loss"})) {
+    what = "got a target that is too long for its input";
+    fix = "drop such samples, or pass zero_infinity=True";
+  } else if ((node.op->inputs().empty() && node.NameHas({"mean", "loss", "median"})) ||
+             (node.NameHas({"nll_loss", "var", "std"}) && HasNan(*origin.value))) {
+    what = "had too few elements to work with";
+    fix = "skip this term when nothing is selected, or divide a sum by a count of at least 1";
   } else if (denominator != nullptr && denominator->stats().zeros() != 0) {
     what = "divided by zero";
     fix = "keep the operand on this line away from 0, with a clamp or an epsilon";

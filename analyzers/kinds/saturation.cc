@@ -24,8 +24,8 @@ Why it hurts
 When it is reported
   As an error, when an inf or NaN came of it and did harm. As a warning, when
   binary_cross_entropy met wrong predictions of exactly 0 or 1 in a tenth of the
-  steps or more; as a note if it was rarer. Confident predictions that are right
-  are not reported.
+  steps or more, or a log with an epsilon did repeatedly; as a note if it was
+  rarer. Confident predictions that are right are not reported.
 
 What to do
   Give the logits to the loss, and leave out the sigmoid:
@@ -99,7 +99,7 @@ void Describe(const Facts& facts, const Node& consumer, std::span<const Node* co
     AddEvidence(finding, "on CUDA",
                 "autocast refuses binary_cross_entropy, and raises an exception");
   }
-  AddCudaCaveat(path, finding);
+  AddCudaCaveat(path.first(1), finding);
   const char* form = "F.logsigmoid(logits) and F.logsigmoid(-logits) for log(p) and log(1 - p)";
   if (sigmoid.Is({"softmax"})) form = "F.log_softmax(logits, dim) for the log of a softmax";
   if (sigmoid.Is({"tanh"}))
@@ -165,6 +165,56 @@ bool DescribeClampedLoss(const Facts& facts, const Node& node, report::Finding& 
   return true;
 }
 
+// For a log written by hand, with an epsilon. A sigmoid's slope is at least half its last digit
+// unless it is exactly 1. So a push down that is far above all that comes out has met a 1.
+const Node* SigmoidThatLostAGradient(const Facts& facts, const Node& node) {
+  const trace::Value* push = node.Input("grad_output");
+  const trace::Value* probability = node.Input("output");
+  if (!node.Is({"sigmoid_backward"}) || push == nullptr || probability == nullptr ||
+      node.op->outputs().empty() || !IsNarrow(*probability) || probability->stats().max() != 1 ||
+      !IsFinite(*push)) {
+    return nullptr;
+  }
+  const double bound =
+      std::ldexp(MaxAbs(node.op->outputs(0)), FormatOf(probability->dtype()).mantissa_bits + 3);
+  return push->stats().max() > bound ? facts.graph.SourceOf(*probability).first : nullptr;
+}
+
+// The first log that is computed from it, or null.
+const Node* LogAfter(const Facts& facts, const Node& sigmoid) {
+  constexpr size_t kMaxVisited = 16;
+  std::vector<const Node*> nodes = {&sigmoid};
+  for (size_t i = 0; i < std::min(nodes.size(), kMaxVisited); ++i) {
+    if (IsLogLike(*nodes[i])) return nodes[i];
+    if (nodes[i]->op->outputs().empty()) continue;
+    for (const Node* reader : facts.graph.ReadersOf(nodes[i]->op->outputs(0).id())) {
+      if (reader->site->phase() == trace::FORWARD) nodes.push_back(reader);
+    }
+  }
+  return nullptr;
+}
+
+void AddLostGradients(const Facts& facts, uint32_t end, Findings& findings) {
+  std::map<uint32_t, std::vector<const Node*>> by_site;
+  for (const Node& node : facts.graph.nodes()) {
+    const Node* sigmoid = node.step < end ? SigmoidThatLostAGradient(facts, node) : nullptr;
+    if (sigmoid != nullptr && !sigmoid->op->inputs().empty())
+      by_site[sigmoid->op->site()].push_back(sigmoid);
+  }
+  for (const auto& [site, calls] : by_site) {
+    const Node* log = LogAfter(facts, *calls[0]);
+    if (log == nullptr || log->NameHas({"binary_cross_entropy"})) continue;
+    // A scaler skips until the push fits.
+    uint32_t step = calls[0]->step;
+    while (step > 0 && facts.trace.StepAt(step - 1).skipped()) --step;
+    report::Finding& finding = findings.emplace_back(
+        NewFinding(facts, *log->site, calls.size() > 1 ? "warning" : "note", step));
+    Describe(facts, *log, {calls.data(), 1}, finding);
+    AddEvidence(finding, "harm",
+                "some were wrong; an epsilon kept the loss finite, but their gradient was 0");
+  }
+}
+
 }  // namespace
 
 bool DescribeSaturation(const Facts& facts, const Link& origin, report::Finding& finding) {
@@ -195,6 +245,7 @@ void AddSaturation(const Facts& facts, Findings& findings) {
     seen.insert(node.site);
     if (finding.step() < end) findings.push_back(std::move(finding));
   }
+  AddLostGradients(facts, end, findings);
 }
 
 }  // namespace floatscope

@@ -130,7 +130,6 @@ void Describe(const Windows& windows, report::Finding& finding) {
   finding.set_message(windows.summed ? absl::StrCat("gradients of ", windows.seeds.size(),
                                                     " micro-batches were summed, not averaged")
                                      : "accumulation windows were of unequal size");
-  AddEvidence(finding, "window", Spell(windows));
 }
 
 }  // namespace
@@ -146,7 +145,8 @@ bool AddAccumulation(const Facts& facts, Updates updates, const std::optional<Ru
   if (runaway && runaway->update() != nullptr) {
     const Windows windows = WindowsOf(facts, updates, runaway->update()->optimizer());
     if (!windows.summed || windows.example->adaptive) return false;
-    report::Finding finding = TakeOver(facts, *runaway, *windows.seeds[0]->node->site, findings);
+    report::Finding finding =
+        TakeOver(facts, *runaway, *windows.seeds[0]->node->site, Spell(windows), findings);
     Describe(windows, finding);
     finding.set_confidence("likely");
     absl::StrAppend(finding.mutable_message(), ", and training ran away");
@@ -169,6 +169,7 @@ bool AddAccumulation(const Facts& facts, Updates updates, const std::optional<Ru
     report::Finding& note = findings.emplace_back(
         NewFinding(facts, *windows.seeds[0]->node->site, "note", windows.example->node->step));
     Describe(windows, note);
+    AddEvidence(note, "window", Spell(windows));
     AddEvidence(
         note, "harm",
         windows.summed

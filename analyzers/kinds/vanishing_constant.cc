@@ -42,20 +42,36 @@ struct Guard {
   double rounded;
 };
 
-std::optional<Guard> VoidGuardIn(const Node& node, const trace::Value& output) {
+// Its numbers, and its tensors of one element as they were before any cast.
+std::vector<double> ConstantsOf(const Graph& graph, const Node& node, const trace::Value& output) {
+  std::vector<double> constants;
+  for (const trace::Scalar& scalar : node.op->scalars()) {
+    if (scalar.argument() != "alpha") constants.push_back(scalar.value());
+  }
+  for (const trace::Value* input : node.InputsOf(output)) {
+    if (input->stats().count() != 1 || input->argument() == "self") continue;
+    const Node* writer = graph.SourceOf(*input).first;
+    if (writer != nullptr && !writer->IsCopy()) continue;
+    if (writer != nullptr && !writer->op->inputs().empty()) input = &writer->op->inputs(0);
+    constants.push_back(input->stats().max());
+  }
+  return constants;
+}
+
+std::optional<Guard> VoidGuardIn(const Graph& graph, const Node& node, const trace::Value& output) {
   const bool scales = node.Is({"mul", "div"});
   if (!scales && !node.NameHas({"clamp", "fill", "full"}) &&
       !node.Is(
           {"add", "sub", "rsub", "maximum", "minimum", "where", "scalar_tensor", "threshold"})) {
     return std::nullopt;
   }
-  for (const trace::Scalar& scalar : node.op->scalars()) {
-    const Guard guard{scalar.value(), FormatOf(output.dtype()).Round(scalar.value())};
+  for (const double constant : ConstantsOf(graph, node, output)) {
+    const Guard guard{constant, FormatOf(output.dtype()).Round(constant)};
     const bool at_pole = guard.rounded == 0 ? !scales : std::abs(guard.rounded) == 1;
     // A bound that no value has reached is not the one that failed.
     const bool reached = !node.NameHas({"clamp"}) ||
                          (guard.rounded == 0 ? output.stats().zeros() != 0 : MaxAbs(output) == 1);
-    if (at_pole && reached && scalar.argument() != "alpha" && guard.constant != guard.rounded &&
+    if (at_pole && reached && guard.constant != guard.rounded &&
         std::abs(guard.constant - guard.rounded) < kLargestEpsilon) {
       return guard;
     }
@@ -105,7 +121,7 @@ bool DescribeVanishingConstant(const Facts& facts, const Link& origin, report::F
   if (origin.cause != Cause::kInvalid || !origin.written) return false;
   const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
   for (size_t i = 0; i < stages.size(); ++i) {
-    const std::optional<Guard> guard = VoidGuardIn(*stages[i].node, *stages[i].value);
+    const std::optional<Guard> guard = VoidGuardIn(facts.graph, *stages[i].node, *stages[i].value);
     if (!guard) continue;
     Describe(facts, *stages[i].node, *stages[i].value, *guard, finding);
     *finding.mutable_kernels() = KernelsOf(facts, *stages[i].node);
@@ -123,10 +139,11 @@ void AddIdleConstants(const Facts& facts, Findings& findings) {
   SiteSet seen;
   for (const Node& node : facts.graph.nodes()) {
     if (node.op->outputs().empty() || node.site->phase() == trace::BACKWARD ||
-        !node.NameHas({"clamp", "add"}) || seen.contains(node.site)) {
+        FormatOf(node.op->outputs(0).dtype()).bytes > 2 || !node.NameHas({"clamp", "add"}) ||
+        seen.contains(node.site)) {
       continue;
     }
-    const std::optional<Guard> guard = VoidGuardIn(node, node.op->outputs(0));
+    const std::optional<Guard> guard = VoidGuardIn(facts.graph, node, node.op->outputs(0));
     if (!guard) continue;
     seen.insert(node.site);
     report::Finding& note = findings.emplace_back(NewFinding(facts, *node.site, "note", node.step));

@@ -83,6 +83,12 @@ void Dataflow::Await(const View& view, const OpenOperator& collective) {
   awaited.push_back({view, collective});
 }
 
+bool Dataflow::IsAwaited(const View& view) {
+  return std::ranges::any_of(Find(view).awaited, [&](const Awaited& awaited) {
+    return !awaited.collective.copies && awaited.view.region.Covers(view.region);
+  });
+}
+
 void Dataflow::Name(const View& view, uint32_t state) {
   auto& names = Find(view).names;
   std::erase_if(names, [&](const auto& name) { return name.first == view.region; });

@@ -19,6 +19,7 @@ struct OpenOperator {
   std::vector<wire::Scalar> scalars;
   std::vector<wire::Launch> launches;
   uint32_t graph;  // That its stream is being captured into.
+  bool copies;
   bool non_blocking;
   bool scalars_only;  // The step is not scanned: take one-element tensors alone.
   bool loses_track;   // Something after it may write unseen.
@@ -54,6 +55,9 @@ class Dataflow {
   // A collective or a copy will write `view`. It is reported, with its result, when that is first
   // read.
   void Await(const View& view, const OpenOperator& collective);
+
+  // A collective has yet to deliver all of it.
+  bool IsAwaited(const View& view);
 
   void Name(const View& view, uint32_t state);
 

@@ -59,6 +59,7 @@ struct FloatscopeCall {
   bool in_backward;
   bool records_grad;
   bool unscanned_input;
+  bool copies;
   bool non_blocking;  // A copy that is done in stream order, not by the time that it returns.
   FloatscopeSequence sequence;
   const FloatscopeTensor* inputs;

@@ -141,6 +141,7 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
 }
 
 void Session::ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenOperator& open) {
+  open.copies = call.copies;
   open.non_blocking = call.non_blocking;
   open.inputs.clear();
   for (const FloatscopeTensor& input : std::span(call.inputs, call.input_count)) {
@@ -186,7 +187,10 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
   open.record.threw = ending == kFsThrew ? 1 : 0;
   for (const View& view : thread.awaited) dataflow_.Await(view, open);
   const bool only_reads = ending != kFsInFlight && thread.awaited.empty() && !open.inputs.empty();
-  if (!thread.views.empty() || only_reads || ending == kFsThrew) {
+  // gloo ends some collectives by copying out of a buffer that nothing was seen to write.
+  const bool ends_collective =
+      open.copies && thread.views.size() == 1 && dataflow_.IsAwaited(thread.views[0]);
+  if ((!thread.views.empty() || only_reads || ending == kFsThrew) && !ends_collective) {
     dataflow_.Write(open, thread.views, thread.values);
   }
   if (open.loses_track) dataflow_.LoseTrack();

@@ -14,13 +14,17 @@ constexpr int kMaxVainSearches = 4;
 
 ModuleRegistry* the_registry = nullptr;  // For the weak references' callback.
 
-// The TensorImpl of each of the member's tensors, or null.
-std::vector<void*> ImplsOf(const TreeMember& member, const FloatscopeAdapter& adapter) {
-  std::vector<void*> impls;
+// Of each of the member's tensors that has floating-point values.
+ModuleRegistry::Views ViewsOf(const TreeMember& member, const FloatscopeAdapter& adapter) {
+  ModuleRegistry::Views views;
   WithoutOverrides(adapter, [&] {
-    for (const NamedTensor& named : member.tensors) impls.push_back(ImplOf(named.tensor));
+    for (const NamedTensor& named : member.tensors) {
+      FloatscopeTensor tensor{};
+      views.push_back(Describe(named.tensor, adapter, tensor) ? probe::View::Of(tensor)
+                                                              : std::nullopt);
+    }
   });
-  return impls;
+  return views;
 }
 
 }  // namespace
@@ -63,12 +67,12 @@ Ref ModuleRegistry::KnownRootOf(Object* module) {
 bool ModuleRegistry::Register(Object* root, Object* wanted) {
   const std::vector<TreeMember> tree = ReadTree(root);
   std::unordered_set<Object*> modules;
-  std::vector<std::vector<void*>> impls;
+  std::vector<Views> views;
   for (const TreeMember& member : tree) modules.insert(member.module);
   if (!modules.contains(wanted)) return false;
   for (const TreeMember& member : tree) {
     Watch(member.module);
-    impls.push_back(ImplsOf(member, adapter_));
+    views.push_back(ViewsOf(member, adapter_));
   }
 
   const std::lock_guard lock(mutex_);
@@ -94,7 +98,7 @@ bool ModuleRegistry::Register(Object* root, Object* wanted) {
     uint32_t& id = module_ids_[{root_type, ordinal, record.path, record.type}];
     if (id == 0) id = emitter_.DefineNew(record);
     entries_[member.module] = {id, root, edition_, weightless};
-    NameTensors(member, id, impls[i]);
+    NameTensors(member, id, views[i]);
   }
   entries_.at(wanted).edition = edition_;
   ++changes_;
@@ -116,12 +120,9 @@ uint32_t ModuleRegistry::OrdinalOf(Object* root, const std::string& type) {
   return ordinal;
 }
 
-void ModuleRegistry::NameTensors(const TreeMember& member, uint32_t module,
-                                 const std::vector<void*>& impls) {
-  for (size_t i = 0; i < impls.size(); ++i) {
-    FloatscopeTensor tensor{};
-    if (impls[i] == nullptr || !adapter_.describe(impls[i], &tensor)) continue;
-    const std::optional<probe::View> view = probe::View::Of(tensor);
+void ModuleRegistry::NameTensors(const TreeMember& member, uint32_t module, const Views& views) {
+  for (size_t i = 0; i < views.size(); ++i) {
+    const std::optional<probe::View>& view = views[i];
     if (!view) continue;
     const wire::State record{.module = module,
                              .name = emitter_.Intern(member.tensors[i].name),

@@ -14,6 +14,7 @@ namespace floatscope::python {
 // It holds modules weakly: a model that the program drops is freed as it would be untraced.
 class ModuleRegistry {
  public:
+  using Views = std::vector<std::optional<probe::View>>;
   struct Entry {
     uint32_t id;
     Object* root;
@@ -46,7 +47,7 @@ class ModuleRegistry {
   Ref KnownRootOf(Object* module);
   bool Register(Object* root, Object* wanted);
   uint32_t OrdinalOf(Object* root, const std::string& type);
-  void NameTensors(const TreeMember& member, uint32_t module, const std::vector<void*>& impls);
+  void NameTensors(const TreeMember& member, uint32_t module, const Views& views);
   void Watch(Object* module);
   static Object* OnDeath(Object* self, Object* weak_reference);
 

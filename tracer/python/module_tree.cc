@@ -33,6 +33,17 @@ bool Wraps(Object* module, const std::string& child) {
          child == "_checkpoint_wrapped_module";
 }
 
+// fully_shard puts a subclass in the place of the module's own class.
+std::string TypeNameOf(Object* module) {
+  constexpr std::string_view kPrefix = "FSDP";
+  std::string name = Text(Attribute(Ref(api.PyObject_Type(module)), "__name__"));
+  if (name.starts_with(kPrefix) &&
+      IsInstance(module, Global("torch.distributed.fsdp", "FSDPModule"))) {
+    name.erase(0, kPrefix.size());
+  }
+  return name;
+}
+
 class TreeReader {
  public:
   void Add(Object* module, const std::string& path) {
@@ -41,7 +52,7 @@ class TreeReader {
     const size_t index = members.size();
     members.push_back({.module = Ref::Borrow(module),
                        .path = path,
-                       .type = Text(Attribute(Ref(api.PyObject_Type(module)), "__name__")),
+                       .type = TypeNameOf(module),
                        .leaf = children.empty()});
     for (const bool buffer : {false, true}) {
       for (auto& [name, tensor] : ItemsOf(module, buffer ? "_buffers" : "_parameters")) {

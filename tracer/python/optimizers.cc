@@ -22,16 +22,6 @@ int OnEvent(Object* /*context*/, Object* frame, int event, Object* /*argument*/)
   return 0;
 }
 
-// Of a DTensor, this rank's part.
-bool Describe(Object* tensor, const FloatscopeAdapter& adapter, FloatscopeTensor& described) {
-  const auto own = [&](Object* plain) {
-    void* impl = ImplOf(plain);
-    return impl != nullptr && adapter.describe(impl, &described);
-  };
-  return tensor != nullptr && tensor != api.none &&
-         (own(tensor) || own(Attribute(tensor, "_local_tensor")));
-}
-
 void ReadGroup(Object* group, const FloatscopeAdapter& adapter, probe::Update& update) {
   // To read a rate that is a tensor would be to wait for its GPU.
   Object* rate = api.PyDict_GetItemString(group, "lr");
@@ -44,7 +34,8 @@ void ReadGroup(Object* group, const FloatscopeAdapter& adapter, probe::Update& u
     Object* parameter = api.PyList_GetItem(parameters, i);
     FloatscopeTensor weight{.element = static_cast<uint32_t>(update.weights.size())};
     FloatscopeTensor gradient = weight;
-    if (Describe(Attribute(parameter, "grad"), adapter, gradient) &&
+    const Ref given = Attribute(parameter, "grad");
+    if (given != api.none && Describe(given, adapter, gradient) &&
         Describe(parameter, adapter, weight)) {
       update.weights.push_back(weight);
       update.gradients.push_back(gradient);

@@ -16,6 +16,10 @@ class Arguments {
   // The input of that name that `output` is computed from, or null.
   const RecordedValue* Input(std::string_view name, const RecordedValue& output) const;
   std::optional<double> Scalar(std::string_view name) const;
+  bool HasInfiniteScalar() const {
+    return std::ranges::any_of(scalars_,
+                               [](const wire::Scalar& scalar) { return std::isinf(scalar.value); });
+  }
 
   // Visits all those that `output` is computed from.
   template <typename Visitor>

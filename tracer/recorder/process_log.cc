@@ -30,6 +30,19 @@ uint64_t LineageOf(const wire::Value& value, uint64_t id, const RecordedValue* p
   return inherits ? parent->lineage : id;
 }
 
+// An infinity that was asked for, or that nothing was seen to write, may be a mask: it has no
+// origin until it makes a NaN.
+uint32_t OriginOf(const Arguments& arguments, const RecordedValue& output, uint32_t site) {
+  const RecordedValue* parent = nullptr;
+  bool given = arguments.HasInfiniteScalar();
+  arguments.ForEachInput(output, [&](const RecordedValue& input) {
+    given |= !input.value.stats.finite();
+    if (input.origin_site != 0 && (parent == nullptr || input.id < parent->id)) parent = &input;
+  });
+  if (parent != nullptr) return parent->origin_site;
+  return given && output.value.stats.nan == 0 ? 0 : site;
+}
+
 // A sound part of a tensor says nothing of the rest.
 bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
   const RawStats& stats = later.value.stats;
@@ -134,6 +147,8 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
   observed.allocation = record.allocation;
   for (const RecordedValue* source : sources) {
     if (record.value.stats.zeros == record.value.stats.count) break;
+    if (observed.origin_site == 0 && !record.value.stats.finite())
+      observed.origin_site = source->origin_site;
     observed.history.Join(source->history, false);
     observed.history.InheritUse(source->history);
   }
@@ -178,7 +193,7 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
   for (const wire::Value& value : values_) {
     RecordedValue& output =
         outputs_.emplace_back(NewValue(value, inputs.empty() ? nullptr : &*suspect));
-    if (!value.stats.finite() && output.origin_site == 0) output.origin_site = site->id;
+    if (!value.stats.finite()) output.origin_site = OriginOf(arguments, output, site->id);
     FollowGradient(arguments, *site, passes_, output);
     CountRounding(arguments, *site, output);
     if (!Store(output)) return false;
@@ -225,14 +240,7 @@ bool ProcessLog::Handle(const wire::Pass& /*record*/, wire::RecordParser& /*rest
 
 RecordedValue ProcessLog::NewValue(const wire::Value& value, const RecordedValue* parent) {
   ++last_id_;
-  // Outside a gradient, -inf is likely a mask.
-  const bool inherits = parent != nullptr && !value.stats.finite() &&
-                        (parent->history.terms != 0 || parent->value.stats.neg_inf == 0 ||
-                         parent->value.stats.nan != 0);
-  return {.value = value,
-          .id = last_id_,
-          .lineage = LineageOf(value, last_id_, parent),
-          .origin_site = inherits ? parent->origin_site : 0};
+  return {value, last_id_, LineageOf(value, last_id_, parent)};
 }
 
 const RecordedValue* ProcessLog::Find(wire::Handle handle) const {

@@ -73,23 +73,25 @@ bool Retention::Offer(Segment segment, bool notable) {
     keep = true;
     event |= kind >= kForwardEvent;
   }
-  keep_next_ = event;
+  const bool follows_event = std::exchange(keep_next_, event);
 
-  if (!keep) {
-    not_kept_ += refused ? 1 : 0;
-    if (recent_.size() == kLastSegments) recent_.pop_front();
-    recent_.push_back(std::move(segment));
-    return false;
+  not_kept_ += refused && !keep ? 1 : 0;
+  if (keep) {
+    for (const RecordedOperator& op : segment.operators) seen_[op.site.id] |= TraitsOf(segment, op);
   }
-  if (event && !recent_.empty()) keep_(recent_.back());
-  recent_.clear();
-  keep_(segment);
-  for (const RecordedOperator& op : segment.operators) seen_[op.site.id] |= TraitsOf(segment, op);
+  if (event && !recent_.empty()) recent_.back().wanted = true;
+  // A new site must not push out the segments before it: they may turn out to be the last.
+  const bool at_once = event || follows_event || segment.index < kFirstSegments;
+  recent_.push_back({std::move(segment), keep});
+  while (recent_.size() > (at_once ? 0 : kLastSegments)) {
+    if (recent_.front().wanted) keep_(recent_.front().segment);
+    recent_.pop_front();
+  }
   return event;
 }
 
 void Retention::Finish() {
-  for (const Segment& segment : recent_) keep_(segment);
+  for (const Held& held : recent_) keep_(held.segment);
   recent_.clear();
 }
 

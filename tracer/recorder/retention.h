@@ -30,10 +30,15 @@ class Retention {
   enum Novelty { kSite, kNearLimit, kForwardEvent, kBackwardEvent, kOptimizerEvent, kNovelties };
   static constexpr int kFullBudget = 64;
 
+  struct Held {
+    Segment segment;
+    bool wanted;
+  };
+
   std::function<void(const Segment&)> keep_;
   std::vector<uint32_t> seen_;  // For each site, the traits that a kept segment shows.
   std::array<int, kNovelties> spent_{};
-  std::deque<Segment> recent_;
+  std::deque<Held> recent_;
   bool keep_next_ = false;
   uint64_t not_kept_ = 0;
 };

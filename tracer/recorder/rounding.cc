@@ -3,6 +3,8 @@
 namespace floatscope {
 namespace {
 
+constexpr double kSlowDecay = 0.02;
+
 // The type of the sample that a value has, its own or handed on.
 DType SampleType(const RecordedValue& recorded) {
   const wire::Value& value = recorded.value;
@@ -76,7 +78,12 @@ void CountAbsorbed(const Arguments& arguments, const RecordedValue& before, Reco
     };
     if (!std::all_of(addend->begin(), addend->end(), is_nonzero) || equals(goal, before)) continue;
     ++output.rounding.addends;
-    if (equals(&before, output) || (equals(other, output) && is_nonzero(&before))) {
+    const auto is_restored = [&](const RecordedValue* input) {
+      return LinesUp(input, output) && input->rounding.before_decay &&
+             (*input->rounding.before_decay)[i] == output.value.details.sample[i];
+    };
+    if (is_restored(&before) || is_restored(other) || equals(&before, output) ||
+        (equals(other, output) && is_nonzero(&before))) {
       ++output.rounding.absorbed;
     }
   }
@@ -135,6 +142,13 @@ void CountRounding(const Arguments& arguments, const wire::Site& site, RecordedV
   if (!LinesUp(source, output)) return;
   if (!narrow) return HandOn(arguments, *source, output);
   if (SampleType(*source) != SampleType(output)) return;
+  if (arithmetic == Arithmetic::kScaling) {
+    const double factor =
+        arguments.Scalar("other").value_or(arguments.Scalar("scalar").value_or(0));
+    if (std::abs(factor - 1) <= kSlowDecay)
+      output.rounding.before_decay = std::to_array(source->value.details.sample);
+    return;
+  }
   if (arithmetic != Arithmetic::kCopy) return CountAbsorbed(arguments, *source, output);
   if (source->rounding.was_added_to) CountNarrowed(*source, output);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -43,6 +44,8 @@ struct Rounding {
   // A wide value has the sample of the 16-bit one that it was computed from.
   DType widened_from;
   bool was_added_to;
+  // An average decays and is then added to. What is lost shows only against the sample before both.
+  std::optional<std::array<uint16_t, kSampleSize>> before_decay;
 };
 
 // See trace.Value.

@@ -32,9 +32,12 @@ void AddScalarFacts(const Segment& segment, const RecordedOperator& op,
     const std::string& argument = definitions.Text(input.value.use.argument);
     if (op.seeds_backward) step.set_loss(step.loss() + NumberIn(input.value));
     // The scaler's update comes last and knows best: with a fused optimizer, the check divides
-    // by 1.
+    // by 1, and the optimizer gets gradients that are still scaled.
     if (argument == "inv_scale") step.set_scale(1 / NumberIn(input.value));
     if (op.site.role == wire::Role::kUpdateScale && argument == "self") {
+      const double left = step.scale() == 1 ? NumberIn(input.value) : 1;
+      for (trace::Update& update : *step.mutable_updates())
+        update.set_gradient_norm(update.gradient_norm() / left);
       step.set_scale(NumberIn(input.value));
     }
   }

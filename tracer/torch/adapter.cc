@@ -134,6 +134,7 @@ struct OperatorScope final : Scope {
 struct AllocationScope final : Scope {
   explicit AllocationScope(bool is_empty) : empty(is_empty) {}
   void End(const at::RecordFunction& function, const FloatscopeProbe& probe) override {
+    muted = false;
     const Override<bool> quiet(muted, true);
     FloatscopeTensor tensor{};
     if (!function.outputs().empty() && function.outputs()[0].isTensor() &&
@@ -212,6 +213,7 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
     return index >= 0 && values[index].isBool() ? values[index].toBool() : otherwise;
   };
   const bool training = flag(op.training_flag, true);
+  call.copies = op.non_blocking_flag >= 0;
   call.non_blocking = flag(op.non_blocking_flag, false);
   Tensors inputs;
   c10::SmallVector<FloatscopeScalar, 8> scalars;
@@ -255,6 +257,7 @@ std::unique_ptr<Scope> BeginFunction(const at::RecordFunction& function,
     return nullptr;
   }
   if (op->treatment == Treatment::kAllocate || op->treatment == Treatment::kAdopt) {
+    mute = true;  // In deterministic mode, torch.empty fills its memory with NaN.
     return std::make_unique<AllocationScope>(op->treatment == Treatment::kAllocate);
   }
   const Dispatch dispatch(function.inputs());
