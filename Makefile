@@ -47,7 +47,7 @@ demo: build
 
 test: build
 	@$(call install,pytest pytest-xdist)
-	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers)
+	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm)
 	$(BUILD)/tests/floatscope_unit_tests
 	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \
 	  --python=$(TEST_PYTHON) $(PYTEST_OPTIONS)

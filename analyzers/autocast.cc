@@ -36,7 +36,12 @@ bool CudaAutocastWidens(const Node& node) {
                                                      "log_softmax",
                                                      "linalg_vector_norm",
                                                      "native_layer_norm",
-                                                     "native_group_norm"});
+                                                     "native_group_norm",
+                                                     "mse_loss",
+                                                     "smooth_l1_loss",
+                                                     "huber_loss",
+                                                     "cdist_forward",
+                                                     "binary_cross_entropy_with_logits"});
 }
 
 }  // namespace

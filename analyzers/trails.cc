@@ -193,11 +193,9 @@ void Trails::AddWritten(const Node& writer, const trace::Value& value) {
     link.hidden = std::exchange(link.parent, nullptr)->origin;
     link.cause = Cause::kInvalid;
   } else if (IsData(*link.parent, writer)) {
-    Add({.value = link.parent->value,
-         .node = link.parent->origin->node,
-         .written = true,
-         .cause = Cause::kExternal});
-    link.parent = &links_.back();
+    for (const Link* step = link.parent; step != nullptr; step = step->parent) {
+      by_id_.at(step->value->id())->cause = Cause::kExternal;
+    }
   } else if (link.parent->cause == Cause::kConstant && HasNan(value)) {
     link.parent = nullptr;  // The mask is meant; what this operator did with it is not.
     link.cause = Cause::kInvalid;

@@ -57,7 +57,7 @@ class Trails {
   const Masks& masks_;
   const ProcessTrace& trace_;
   std::deque<Link> links_;
-  absl::flat_hash_map<uint64_t, const Link*> by_id_;
+  absl::flat_hash_map<uint64_t, Link*> by_id_;
 };
 
 // The operand that a division by zero would be about, or null.

@@ -1,6 +1,10 @@
+import contextlib
+import functools
 import os
 import shutil
+import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -44,6 +48,32 @@ def executable(pytestconfig):
 def cache(tmp_path_factory):
     """Shared by all tests and workers, so that each torch's adapter is built once."""
     return tmp_path_factory.getbasetemp().parent / "floatscope-cache"
+
+
+@pytest.fixture(scope="session")
+def warm(executable, cache):
+    """`warm(python, ranks)` is a command like `python`, or torchrun, that starts at once.
+
+    It is for tests of the analyzers: its programs are forked, and take no flags of `run`.
+    """
+    with contextlib.ExitStack() as servers:
+        folder = Path(servers.enter_context(tempfile.TemporaryDirectory()))
+        script = ROOT / "tests/warm.py"
+
+        @functools.cache
+        def address_of(python):
+            address = Path(tempfile.mkdtemp(dir=folder), "socket")
+            server = subprocess.Popen(
+                [executable, "run", "--", python, script, "serve", address],
+                cwd=address.parent,
+                env=Driver(executable, folder, cache).environment(),
+                stdin=subprocess.PIPE,  # It ends when this is closed.
+                stdout=subprocess.PIPE,
+            )
+            assert servers.enter_context(server).stdout.readline() == b"ready\n"
+            return address
+
+        yield lambda python, ranks=1: [python, "-S", script, address_of(python), str(ranks)]
 
 
 @pytest.fixture

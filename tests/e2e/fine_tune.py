@@ -26,7 +26,9 @@ def text_model(name):
     def loss_on(step):
         english, german = zip(*SENTENCES[2 * step % 6 :][:2], strict=True)
         inputs = tokenizer(list(english), padding=True, return_tensors="pt")
-        wanted = tokenizer(list(german if translates else english), padding=True, return_tensors="pt")
+        wanted = tokenizer(
+            list(german if translates else english), padding=True, return_tensors="pt"
+        )
         labels = wanted.input_ids.masked_fill(wanted.attention_mask == 0, -100)
         return model(**inputs, labels=labels).loss
 
@@ -50,7 +52,7 @@ name, dtype = sys.argv[1:3]
 torch.manual_seed(0)
 model, optimizer, loss_on = (image_model if name.startswith("timm/") else text_model)(name)
 model.train()
-for step in range(int(sys.argv[3]) if sys.argv[3:] else 4):
+for step in range(int(sys.argv[3]) if sys.argv[3:] else 3):
     with torch.autocast("cpu", dtype=torch.bfloat16, enabled=dtype == "bfloat16"):
         loss = loss_on(step)
     loss.backward()

@@ -30,7 +30,7 @@ model(torch.full((4,), 300.0).half()).sum().backward()
         ),
         (
             "(x * x).float() + self.norm.bias",
-            "run `mul` in `0` in float32, and keep the result in float32",
+            "run `mul` in `Sequential.0` in float32, and keep the result in float32",
         ),
     ],
 )

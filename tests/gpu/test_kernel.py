@@ -29,7 +29,11 @@ PLANTED = {
         "address = job.data + share.first",
         "misaligned access of 16 bytes",
     ),
-    "overrun": ("address < parts.end", "address <= parts.end", "global memory access out of bounds"),
+    "overrun": (
+        "address < parts.end",
+        "address <= parts.end",
+        "global memory access out of bounds",
+    ),
     "accumulator not cleared": ("atomicExch(&shared.totals", "atomicMax(&shared.totals", "FAILED"),
 }
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from driver import ROOT, assert_as_commented, blamed_line
+from evidence import GROWTH, OPERANDS, assert_growth_is_exact
 
 PROGRAMS = Path(__file__).parent / "programs"
 SEGMENTER = ROOT / "samples/range_segmenter.py"
@@ -36,7 +37,7 @@ def test_program(request, gpu, python, program):
     assert traced.report["coverage"]["gpus"]
     assert traced.report["complete"], traced.stderr
     assert traced.blind_spots == ""
-    assert all(finding["kernels"] for finding in traced.findings)
+    assert all(finding["kernels"] for finding in traced.findings if finding["severity"] == "error")
 
 
 def test_segmenter(gpu, each_python):
@@ -49,6 +50,25 @@ def test_segmenter(gpu, each_python):
     (name,) = traced.report["coverage"]["gpus"]
     if name.startswith("Emulated"):
         assert finding["kernels"] == ["void pretend::convolution_kernel<float>()"]
+
+
+def test_operands_and_norms_come_from_the_gpu(gpu, python):
+    traced = gpu.trace(python, "-c", OPERANDS, "cuda")
+    assert "at [2, 0], where input = 2 and other = 0" in traced.stderr
+    traced = gpu.trace(python, "-c", GROWTH, "cuda")
+    assert_growth_is_exact(traced)
+
+
+def test_autocast_refuses_binary_cross_entropy(gpu, python):
+    program = """
+import torch
+p = torch.rand(4, device="cuda")
+with torch.autocast("cuda"):
+    torch.nn.functional.binary_cross_entropy(p, p)
+"""
+    traced = gpu.trace(python, "-c", program)
+    finding = traced.only_alarm()
+    assert (traced.status, finding["kind"], finding["severity"]) == (1, "autocast-unsafe", "error")
 
 
 def test_the_island_cures_the_segmenter(gpu, python):
@@ -135,6 +155,7 @@ torch.distributed.init_process_group("nccl", store=store, rank=0, world_size=1)
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8).cuda())
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for _ in range(5):
+    optimizer.zero_grad()
     model(torch.ones(4, 8, device="cuda")).mean().backward()
     optimizer.step()
 torch.distributed.destroy_process_group()

@@ -89,6 +89,13 @@ TEST_CASE("the first steps, the last, and those around a fault are kept") {
   }
 }
 
+TEST_CASE("a new site at the end does not push out the last steps") {
+  Recording recording;
+  const ProcessTrace& trace = recording.Run(
+      100, [&](uint32_t step) { recording.Operator(step == 50 || step == 99 ? step : 1, kSound); });
+  CHECK(KeptSteps(trace) == Steps{0, 1, 2, 50, 97, 98, 99});
+}
+
 TEST_CASE("neither a mask nor a run that stays broken fills the trace") {
   Recording recording;
   const ProcessTrace& trace = recording.Run(20'000, [&](uint32_t step) {

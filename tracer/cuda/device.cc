@@ -117,7 +117,7 @@ class OpenDevice final : public Device {
     }
     throw Failure("the kernel does not load on " + name_ + ": " + Explain(result) +
                   (result == CUDA_ERROR_OUT_OF_MEMORY
-                       ? "; leave some 10 MB of the GPU's memory free"
+                       ? "; leave some 12 MB of the GPU's memory free"
                        : "; build floatscope with the nvcc of the driver's CUDA version, " +
                              std::to_string(version / 1000) + "." +
                              std::to_string(version % 1000 / 10)));

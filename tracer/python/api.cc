@@ -42,7 +42,8 @@ bool LoadApi() {
     api.minor_version = static_cast<int>(std::strtol(version + 2, nullptr, 10));
   }
   bool found = Find("_Py_NoneStruct", api.none) && Find("PyCell_Type", api.cell_type) &&
-               Find("PyFloat_Type", api.float_type) && Find("PyList_Type", api.list_type);
+               Find("PyFloat_Type", api.float_type) && Find("PyLong_Type", api.int_type) &&
+               Find("PyList_Type", api.list_type);
 #define FLOATSCOPE_FIND(result, name, arguments) found = found && Find(#name, api.name);
   FLOATSCOPE_PYTHON_FUNCTIONS(FLOATSCOPE_FIND)
 #undef FLOATSCOPE_FIND

@@ -73,6 +73,7 @@ struct Api {
   Object* none = nullptr;
   Object* cell_type = nullptr;
   Object* float_type = nullptr;
+  Object* int_type = nullptr;
   Object* list_type = nullptr;
   int minor_version = 0;
   bool standard_build = false;  // With a GIL, and the usual object header.

@@ -25,7 +25,7 @@ int OnEvent(Object* /*context*/, Object* frame, int event, Object* /*argument*/)
 void ReadGroup(Object* group, const FloatscopeAdapter& adapter, probe::Update& update) {
   // To read a rate that is a tensor would be to wait for its GPU.
   Object* rate = api.PyDict_GetItemString(group, "lr");
-  if (IsInstance(rate, api.float_type)) {
+  if (IsInstance(rate, api.float_type) || (IsInstance(rate, api.int_type) && Integer(rate) >= 0)) {
     update.rate = std::max(update.rate.value_or(0), api.PyFloat_AsDouble(rate));
   }
   Object* parameters = api.PyDict_GetItemString(group, "params");

@@ -126,15 +126,16 @@ std::optional<Message> Receive(const Descriptor& socket, int timeout_seconds) {
 }
 
 std::optional<Message> Request(const std::vector<std::string>& fields, int timeout_seconds) {
-  // Kept from the first request, in case the program later clears its environment.
-  static const Address kAddress(
-      std::getenv(kSocketVariable) != nullptr ? std::getenv(kSocketVariable) : "");
+  const char* name = std::getenv(kSocketVariable);
+  // In case the program later clears its environment.
+  static const Address kFirstAddress(name != nullptr ? name : "");
+  const Address address = name != nullptr ? Address(name) : kFirstAddress;
   const Descriptor socket = NewSocket(0);
   const timeval patience{.tv_sec = timeout_seconds};
   pid_t recorder = 0;
   if (!socket ||
       setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) != 0 ||
-      TEMP_FAILURE_RETRY(connect(socket.get(), kAddress.get(), kAddress.size)) != 0 ||
+      TEMP_FAILURE_RETRY(connect(socket.get(), address.get(), address.size)) != 0 ||
       !PeerIsThisUser(socket, recorder) || !Send(socket, fields)) {
     return std::nullopt;
   }

@@ -9,6 +9,7 @@ model.register_buffer("unset", torch.full((2,), torch.nan))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 for _ in range(3):
     y = model(torch.ones(2))
+    optimizer.zero_grad()
     y.sum().backward()
     optimizer.step()
     model.load_state_dict({name: value.clone() for name, value in model.state_dict().items()})

@@ -1,0 +1,1 @@
+../../../samples/bfloat16_ema.py

@@ -1,0 +1,1 @@
+../../../samples/checkpointed_deviation.py

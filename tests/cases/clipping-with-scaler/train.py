@@ -1,0 +1,1 @@
+../../../samples/clipping_with_scaler.py

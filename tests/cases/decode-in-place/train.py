@@ -1,0 +1,1 @@
+../../../samples/decode_in_place.py

@@ -1,0 +1,1 @@
+../../../samples/detector_accumulation.py

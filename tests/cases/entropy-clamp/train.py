@@ -1,0 +1,1 @@
+../../../samples/entropy_clamp.py

@@ -1,0 +1,1 @@
+../../../samples/half_model_adam.py

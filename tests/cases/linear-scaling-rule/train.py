@@ -1,0 +1,1 @@
+../../../samples/linear_scaling_rule.py

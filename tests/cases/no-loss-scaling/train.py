@@ -1,0 +1,1 @@
+../../../samples/no_loss_scaling.py

@@ -1,0 +1,1 @@
+../../../samples/poisoned_checkpoint.py

@@ -1,0 +1,1 @@
+../../../samples/scaler_per_iteration.py

@@ -1,0 +1,1 @@
+../../../samples/sharded_log_of_zero.py

@@ -1,0 +1,1 @@
+../../../samples/sigmoid_bce.py

@@ -1,0 +1,1 @@
+../../../samples/unfilled_padding.py

@@ -1,0 +1,1 @@
+../../../samples/unwrapped_policy.py

@@ -1,0 +1,1 @@
+../../../samples/zero_grad_on_one_rank.py
