@@ -136,7 +136,8 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
   for (auto handle = handles_.rbegin(); handle != handles_.rend(); ++handle) {
     if (const RecordedValue* source = Find(*handle)) sources.push_back(source);
   }
-  if (const auto cell = cells_.find(record.value.use.cell); cell != cells_.end()) {
+  const auto cell = cells_.find(record.value.use.cell);
+  if (cell != cells_.end()) {
     std::erase_if(sources, [&](auto* source) { return source->id == cell->second.id; });
     sources.insert(sources.begin(), &cell->second);
   }
@@ -150,7 +151,11 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
     if (observed.origin_site == 0 && !record.value.stats.finite())
       observed.origin_site = source->origin_site;
     observed.history.Join(source->history, false);
-    observed.history.InheritUse(source->history);
+    // A replay or a foreign kernel may have put another gradient in its place.
+    const bool replaced =
+        (cell != cells_.end() && source != &cell->second) ||
+        (record.foreign_launches != 0 && source->value.stats != record.value.stats);
+    if (!replaced) observed.history.InheritUse(source->history);
   }
   for (size_t i = 0; i < std::min(sources.size(), observed.sources.size()); ++i) {
     observed.sources[i] = sources[i]->id;

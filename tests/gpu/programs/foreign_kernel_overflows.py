@@ -14,5 +14,6 @@ model = nn.ModuleDict({"gain": Gain(), "head": nn.Linear(8, 1)}).half().cuda()
 optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
 for step in range(4):
     x = torch.ones(4, 8, dtype=torch.float16, device="cuda")
+    optimizer.zero_grad()
     model["head"](model["gain"](x, 1e5 if step == 2 else 1)).float().mean().backward()
     optimizer.step()

@@ -14,5 +14,6 @@ optimizer = Fused(model.parameters(), lr=1)
 for step in range(6):
     x = torch.ones(4, 8, device="cuda")
     foreign.scale(x, x, 2)
+    optimizer.zero_grad()
     model(x).mean().backward()
     optimizer.step(torch.nan if step == 2 else 1)
