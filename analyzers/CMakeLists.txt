@@ -31,6 +31,7 @@ add_library(floatscope_analyzers STATIC
   places.cc
   poles.cc
   ranges.cc
+  recipes.cc
   root_causes.cc
   run.cc
   runaway.cc

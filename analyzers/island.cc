@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "analyzers/evidence.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -90,6 +91,11 @@ void ProposeIsland(const Facts& facts, const Node& writer, const trace::Value& v
   report::Fix& fix =
       AddFix(finding, "fp32-island", absl::StrCat("run ", region, " in float32", ending));
   *fix.mutable_modules() = {modules.begin(), modules.end()};
+  fix.set_operator_share(static_cast<double>(island.nodes.size()) /
+                         static_cast<double>(std::max<uint64_t>(
+                             facts.trace.StepAt(writer.step).operators(), island.nodes.size())));
+  if (writer.Is({"to_copy"})) AddKeepWide(facts, value, false, fix);
+  AddIsland(facts, writer, island.open ? nullptr : island.shore, value.dtype(), modules, fix);
 }
 
 }  // namespace floatscope

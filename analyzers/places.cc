@@ -5,6 +5,25 @@
 #include "analyzers/graph.h"
 
 namespace floatscope {
+namespace {
+
+// It is part of one of autograd's own formulas.
+bool IsDerivative(const trace::Site& site) {
+  return site.phase() == trace::BACKWARD && site.stack() == 0 &&
+         site.node().find("Backward") != std::string::npos;
+}
+
+}  // namespace
+
+std::string WrittenName(const trace::Site& site) {
+  if (!IsDerivative(site)) return std::string(BaseName(site.op()));
+  std::string name;
+  for (const char letter : site.node().substr(0, site.node().rfind("Backward"))) {
+    if (absl::ascii_isupper(letter) && !name.empty()) name += '_';
+    name += absl::ascii_tolower(letter);
+  }
+  return name;
+}
 
 std::string OperatorName(const trace::Site& site) {
   const std::string name(BaseName(site.op()));
@@ -27,6 +46,9 @@ std::vector<report::Location> Places::StackFrom(uint32_t frame) const {
     report::Location& location = stack.emplace_back();
     location.set_file((inside.empty() || *inside.begin() == ".." ? file : inside).string());
     location.set_line(found.line());
+    location.set_column(found.column());
+    location.set_end_line(found.end_line());
+    location.set_end_column(found.end_column());
     location.set_function(found.function());
     location.set_text(std::string(absl::StripAsciiWhitespace(found.text())));
   }
@@ -71,28 +93,25 @@ std::string Places::Subject(const trace::Site& site) const {
   if (site.module() == 0) return op;
   const std::string owner =
       absl::StrCat("`", module.path().empty() ? module.root_type() : Label(site), "`");
-  // One of torch's own layers: the frame of its forward method is torch's.
-  uint32_t frame = site.stack();
+  const bool whole =
+      site.phase() == trace::FORWARD && IsLayer(site) && OperatorName(site) != "cast";
+  return whole ? owner : absl::StrCat(op, " in ", owner);
+}
+
+// The frame of its forward method is torch's.
+bool Places::IsLayer(const trace::Site& site) const {
+  uint32_t frame = site.stack() != 0 ? site.stack() : site.forward_stack();
   while (trace_.frames[frame].internal() && trace_.frames[frame].function() != "forward" &&
          trace_.frames[frame].caller() < frame) {
     frame = trace_.frames[frame].caller();
   }
-  const bool whole = module.leaf() && site.phase() == trace::FORWARD &&
-                     trace_.frames[frame].internal() && OperatorName(site) != "cast";
-  return whole ? owner : absl::StrCat(op, " in ", owner);
+  return trace_.modules[site.module()].leaf() && trace_.frames[frame].internal();
 }
 
 std::string Places::SubjectAsWritten(const trace::Site& site) const {
-  const size_t end = site.node().rfind("Backward");
-  if (site.phase() != trace::BACKWARD || site.stack() != 0 || end == std::string::npos) {
-    return Subject(site);
-  }
+  if (!IsDerivative(site)) return Subject(site);
   trace::Site forward = site;
-  forward.clear_op();
-  for (const char letter : site.node().substr(0, end)) {
-    if (absl::ascii_isupper(letter)) *forward.mutable_op() += '_';
-    *forward.mutable_op() += absl::ascii_tolower(letter);
-  }
+  forward.set_op(WrittenName(site));
   return "the gradient of " + Subject(forward);
 }
 

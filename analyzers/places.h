@@ -37,6 +37,8 @@ class Places {
   // "up2.bn1.running_var".
   std::string StateName(uint32_t state) const;
 
+  // It is in one of torch's own layers.
+  bool IsLayer(const trace::Site& site) const;
   // A GradScaler's own arithmetic, which overflows by design.
   bool IsInScaler(const trace::Site& site) const;
 
@@ -44,6 +46,9 @@ class Places {
   const ProcessTrace& trace_;
   std::filesystem::path folder_;
 };
+
+// The operator that the program called: "sqrt" for the division in SqrtBackward0.
+std::string WrittenName(const trace::Site& site);
 
 // "pow", "cast".
 std::string OperatorName(const trace::Site& site);

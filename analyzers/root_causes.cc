@@ -26,6 +26,8 @@ report::Finding Describe(const Facts& facts, const Harm& harm, const char* sever
   if (origin.written || origin.reader != nullptr) {
     *finding.mutable_kernels() = KernelsOf(facts, *origin.node);
   }
+  finding.set_bad_values(
+      static_cast<double>(origin.value->stats().nan() + Infinities(*origin.value)));
   AddMoment(facts, *origin.node, finding);
   if (DescribeVanishingConstant(facts, origin, finding) ||
       DescribeSaturation(facts, origin, finding)) {

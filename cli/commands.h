@@ -1,6 +1,8 @@
 // The subcommands. Each has a file of its name; main.cc fills in their options.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,9 +20,24 @@ struct RunOptions {
   bool stop_on_error = false;
   std::string every = "1";
   std::string steps = ":";
+  std::string plan;
+  std::optional<uint32_t> max_steps;
 };
 // Returns the status to exit with.
 int RunCommand(const RunOptions& options, ColorChoice color);
+
+struct FixOptions {
+  std::vector<std::string> command;
+  std::string folder;
+  std::string plan;  // To try in place of a search.
+  bool force = false;
+  bool yes = false;
+  bool eager = false;
+  uint32_t max_runs = 12;
+  std::optional<uint32_t> max_steps;
+};
+// Returns the status to exit with.
+int FixCommand(const FixOptions& options, ColorChoice color);
 
 struct ReadOptions {
   std::string folder;

@@ -14,6 +14,8 @@ struct Installation {
   std::filesystem::path executable;
   std::filesystem::path preload;
   std::filesystem::path adapter_sources;
+  std::filesystem::path overlay;
+  std::filesystem::path rewriter;
 };
 
 }  // namespace floatscope::cli

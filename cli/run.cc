@@ -12,7 +12,9 @@
 #include "cli/installation.h"
 #include "cli/run_folders.h"
 #include "cli/watchdog.h"
+#include "fixer/plan.h"
 #include "proto/trace_folder.h"
+#include "tracer/overlay/variables.h"
 #include "tracer/recorder/adapter_cache.h"
 #include "tracer/recorder/recorder.h"
 #include "tracer/recorder/text.h"
@@ -64,6 +66,29 @@ absl::StatusOr<fs::path> PrepareFolder(const RunOptions& options) {
   return absl::Status(status.code(), absl::StrCat(status.message(), "; -o chooses another folder"));
 }
 
+absl::StatusOr<fixer::Texts> EditedTexts(const RunOptions& options) {
+  if (options.plan.empty()) return fixer::Texts();
+  const absl::StatusOr<plan::Plan> plan = fixer::ReadPlan(options.plan);
+  if (!plan.ok()) return plan.status();
+  absl::StatusOr<fixer::Texts> texts = fixer::EditedTexts(*plan);
+  if (!texts.ok() || texts->size() <= overlay::kMaxFiles) return texts;
+  return absl::InvalidArgumentError(absl::StrCat("a plan can edit ", overlay::kMaxFiles,
+                                                 " files at most; apply its patch instead"));
+}
+
+// They stay beside the trace, whose line numbers are theirs.
+absl::StatusOr<EditedFiles> WriteCopies(const fixer::Texts& texts, const fs::path& folder) {
+  EditedFiles copies;
+  for (const auto& [file, text] : texts) {
+    const fs::path copy =
+        fs::absolute(folder / absl::StrCat("edited-", copies.size(), "-",
+                                           fs::path(file).filename().string(), ".txt"));
+    if (const absl::Status written = WriteResult(text, copy); !written.ok()) return written;
+    copies[fs::absolute(file)] = copy;
+  }
+  return copies;
+}
+
 struct Prepared {
   fs::path folder;
   std::map<std::string, std::string> variables;
@@ -78,15 +103,22 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
   if (!installation.ok()) return installation.status();
   const absl::StatusOr<fs::path> preload = PreloadableName(installation->preload);
   if (!preload.ok()) return preload.status();
+  const absl::StatusOr<fixer::Texts> texts = EditedTexts(options);
+  if (!texts.ok()) return texts.status();
+  const absl::StatusOr<fs::path> overlay =
+      texts->empty() ? fs::path() : PreloadableName(installation->overlay);
+  if (!overlay.ok()) return overlay.status();
   const absl::StatusOr<fs::path> folder = PrepareFolder(options);
   if (!folder.ok()) return folder.status();
+  const absl::StatusOr<EditedFiles> copies = WriteCopies(*texts, *folder);
+  if (!copies.ok()) return copies.status();
 
   trace::Command command;
   for (const std::string& word : options.command) command.add_arguments(ValidUtf8(word));
   std::error_code ignored;
   command.set_working_directory(ValidUtf8(fs::current_path(ignored).string()));
   command.set_floatscope_version(FLOATSCOPE_VERSION);
-  auto recorder = Recorder::Start({*folder, installation->adapter_sources, command, Say});
+  auto recorder = Recorder::Start({*folder, installation->adapter_sources, command, Say, *copies});
   if (!recorder.ok()) return recorder.status();
 
   // After the user's own, some of which must come first: a sanitizer, an allocator.
@@ -96,6 +128,11 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
        absl::StrCat(others != nullptr ? absl::StrCat(others, ":") : "", preload->string())},
       {wire::kSocketVariable, (*recorder)->socket_name()},
       {wire::kSamplingVariable, *sampling}};
+  if (!copies->empty()) absl::StrAppend(&variables["LD_PRELOAD"], ":", overlay->string());
+  for (int number = 0; const auto& [original, copy] : *copies) {
+    variables[absl::StrCat(overlay::kOriginalVariable, number)] = original;
+    variables[absl::StrCat(overlay::kCopyVariable, number++)] = copy;
+  }
   if (options.eager) variables["TORCHDYNAMO_DISABLE"] = "1";
   if (options.no_cupti) variables[wire::kNoCuptiVariable] = "1";
   return Prepared{*folder, variables, *std::move(recorder)};
@@ -122,11 +159,11 @@ int RunCommand(const RunOptions& options, ColorChoice color) {
   RememberRun(run->folder);
 
   Recorder& recorder = *run->recorder;
-  Watchdog watchdog(recorder, *child, run->folder);
+  Watchdog watchdog(recorder, *child, run->folder, {options.stop_on_error, options.max_steps});
   std::optional<Ending> ending;
   while (!ending || (watchdog.has_stopped_it() && !recorder.RunningProcesses().empty())) {
     recorder.Poll();
-    if (options.stop_on_error) watchdog.Poll();
+    watchdog.Poll();
     ending = child->TryWait();
   }
   recorder.Finish(ending->exit_status, ending->signal);

@@ -22,19 +22,25 @@ void Watchdog::Poll() {
   const auto now = std::chrono::steady_clock::now();
   if (kill_at_) {
     if (now >= *kill_at_) SignalAll(SIGKILL);
+  } else if (reasons_.steps && recorder_.steps() >= *reasons_.steps) {
+    Stop("--max-steps");
   } else if (found_error_.valid()) {
     if (found_error_.wait_for(std::chrono::seconds(0)) != std::future_status::ready ||
         !found_error_.get()) {
       return;
     }
-    Say("stopping the command, as --stop-on-error asks");
-    SignalAll(SIGTERM);
-    kill_at_ = now + kGrace;
-  } else if (recorder_.events() != events_) {
+    Stop("--stop-on-error");
+  } else if (reasons_.error && recorder_.events() != events_) {
     events_ = recorder_.events();
     recorder_.Tidy();
     found_error_ = std::async(std::launch::async, HasError, folder_);
   }
+}
+
+void Watchdog::Stop(const std::string& option) {
+  Say("stopping the command, as " + option + " asks");
+  SignalAll(SIGTERM);
+  kill_at_ = std::chrono::steady_clock::now() + kGrace;
 }
 
 // A shell or a launcher need not pass a signal on, so the traced processes get their own.

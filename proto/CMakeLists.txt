@@ -1,17 +1,19 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
-foreach(schema trace report)
+foreach(schema trace report plan)
   add_custom_command(
     OUTPUT ${generated}/proto/${schema}.pb.cc ${generated}/proto/${schema}.pb.h
     COMMAND protobuf::protoc --experimental_allow_proto3_optional --cpp_out=${generated}
             -I ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${schema}.proto
-    DEPENDS ${schema}.proto)
+    DEPENDS ${schema}.proto report.proto)
   set_source_files_properties(${generated}/proto/${schema}.pb.cc PROPERTIES COMPILE_OPTIONS -w)
 endforeach()
 
 add_library(floatscope_proto STATIC
+  ${generated}/proto/plan.pb.cc
   ${generated}/proto/report.pb.cc
   ${generated}/proto/trace.pb.cc
+  json.cc
   trace_file.cc
   trace_folder.cc)
 target_include_directories(floatscope_proto SYSTEM PRIVATE ${ZSTD_INCLUDE_DIR})

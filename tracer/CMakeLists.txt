@@ -50,6 +50,9 @@ target_compile_options(floatscope_preload PRIVATE -fno-exceptions -fno-rtti)
 target_compile_definitions(floatscope_preload PRIVATE
   FLOATSCOPE_PROBE_NAME="$<TARGET_FILE_NAME:floatscope_probe>")
 
+floatscope_in_process(overlay overlay/overlay.cc)
+target_compile_options(floatscope_overlay PRIVATE -fno-exceptions -fno-rtti)
+
 # The adapter is shipped as source; the recorder builds it against the torch that it meets.
 foreach(file probe/interface.h torch/adapter.cc torch/adapter.map torch/operator_table.h
              torch/streams.h torch/tensors.h)

@@ -2,6 +2,7 @@
 #include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -52,8 +53,15 @@ void AddAutocastUnsafe(const Facts& facts, Findings& findings) {
         finding, "op",
         absl::StrCat(node.site->op(), refused ? " raised the exception that ended the program"
                                               : " will raise an exception on a GPU"));
-    AddFix(finding, "logits",
-           "write F.binary_cross_entropy_with_logits(logits, target), with no sigmoid");
+    report::Fix& fix =
+        AddFix(finding, "logits",
+               "write F.binary_cross_entropy_with_logits(logits, target), with no sigmoid");
+    const Node* before = &node;
+    do {
+      before = before->op->inputs().empty() ? nullptr
+                                            : facts.graph.SourceOf(before->op->inputs(0)).first;
+    } while (before != nullptr && before->Is({"to_copy"}));
+    if (before != nullptr && before->Is({"sigmoid"})) AddLogitsForm(facts, node, *before, fix);
     AddFix(finding, "fp32-island", "call it on float32 tensors, with autocast off");
     findings.push_back(std::move(finding));
   }

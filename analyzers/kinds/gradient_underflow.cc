@@ -2,6 +2,7 @@
 #include "analyzers/course.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -103,10 +104,18 @@ report::Finding Describe(const Facts& facts, const Underflow& underflow) {
                    "; below ", Number(format.Decode(1) / 2), " they become 0"));
   AddEvidence(finding, "scale",
               step.has_scale() ? Number(step.scale()) : "no GradScaler is in use");
-  AddFix(finding, "loss-scale",
-         step.has_scale() ? "give the GradScaler a larger init_scale, or a shorter growth_interval"
-                          : "scale the loss, with torch.amp.GradScaler");
-  AddFix(finding, "bfloat16", "use bfloat16, which needs no scaling");
+  report::Fix& fix = AddFix(
+      finding, "loss-scale",
+      step.has_scale() ? "give the GradScaler a larger init_scale, or a shorter growth_interval"
+                       : "scale the loss, with torch.amp.GradScaler");
+  const std::vector<KeptUpdate> updates =
+      step.has_scale() ? std::vector<KeptUpdate>() : FindUpdates(facts);
+  if (!updates.empty() && !updates[0].seeds.empty()) {
+    const char* code = "scaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()";
+    AddOthers(facts, *updates[0].node->site,
+              AddRecipe(facts, *updates[0].seeds[0].node->site, "scale_loss", code, fix));
+  }
+  AddBfloat16(facts, site, finding);
   return finding;
 }
 

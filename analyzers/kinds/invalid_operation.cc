@@ -3,6 +3,7 @@
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/poles.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -113,7 +114,7 @@ void DescribeInvalidOperation(const Facts& facts, const Link& origin, report::Fi
   if (origin.hidden != nullptr) AddEvidence(finding, "hidden", Consequence(facts, *origin.hidden));
   if (origin.written && !masked) AddPrecision(facts, origin, finding);
   AddRecurrence(facts, origin, finding);
-  AddFix(finding, "domain-guard", fix);
+  AddDomainGuard(facts, origin, AddFix(finding, "domain-guard", fix));
 }
 
 bool DescribeRefusedArgument(const Facts& facts, const Node& node, report::Finding& finding) {

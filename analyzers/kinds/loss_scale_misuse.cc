@@ -1,6 +1,7 @@
 #include "absl/strings/str_cat.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -133,7 +134,10 @@ bool AddEarlyClipping(const Facts& facts, const KeptUpdate& update, Findings& fi
   AddEvidence(
       finding, "gradient",
       absl::StrCat("the optimizer got a norm of ", Number(update.summary->gradient_norm())));
-  AddFix(finding, "unscale-first", "call scaler.unscale_(optimizer) before this line");
+  report::Fix& fix =
+      AddFix(finding, "unscale-first", "call scaler.unscale_(optimizer) before this line");
+  AddOthers(facts, *update.node->site,
+            AddRecipe(facts, *clip->node->site, "unscale_first", "", fix));
   return true;
 }
 

@@ -3,6 +3,7 @@
 #include "analyzers/course.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -112,7 +113,7 @@ report::Finding Describe(const Facts& facts, const Loss& loss, double share, dou
                                Number(update.largest_weight())));
     }
   }
-  AddFix(finding, "fp32-accumulator", wording.fix);
+  AddKeepWide(facts, *output, true, AddFix(finding, "fp32-accumulator", wording.fix));
   return finding;
 }
 

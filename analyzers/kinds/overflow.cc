@@ -3,6 +3,7 @@
 #include "analyzers/evidence.h"
 #include "analyzers/island.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -49,6 +50,15 @@ void AddRepeats(const Series& series, uint32_t step, report::Finding& finding) {
               absl::StrCat("it is inf again in at least ", Counted(repeats, "later step")));
 }
 
+// exp(80) fits float32. exp(20) leaves room for its fourth power too.
+void ProposeExponentClamp(const Facts& facts, const Node& node, report::Finding& finding) {
+  report::Fix& fix = AddFix(finding, "clamp", "clamp the exponent");
+  fix.set_lossy(true);
+  for (const double bound : {80, 20}) {
+    AddRecipe(facts, *node.site, "clamp_operand", "x = x.clamp(max=80)", fix).set_high(bound);
+  }
+}
+
 void ProposeFixes(const Facts& facts, const Link& origin, report::Finding& finding) {
   const Node& node = *origin.node;
   const trace::Value& value = *origin.value;
@@ -56,23 +66,36 @@ void ProposeFixes(const Facts& facts, const Link& origin, report::Finding& findi
   if (!facts.masks.IsSuspect(value)) {
     AddFix(finding, "mask-constant",
            "mask with torch.finfo(dtype).min of the final dtype, written once with masked_fill");
+    if (!IsWide(value.dtype()))
+      AddRangeClamp(facts, node, value.dtype(),
+                    AddFix(finding, "clamp", "clamp the result to +-" + limit));
   } else if (node.IsCollective()) {
-    AddFix(finding, "fp32-island", "reduce in float32, or divide by the number of ranks first");
+    AddKeepWide(facts, value, false,
+                AddFix(finding, "fp32-island",
+                       "reduce in float32, or divide by the number of ranks first"));
   } else if (IsWide(value.dtype())) {
     AddFix(finding, "rewrite",
            absl::StrCat("float32 has no more range: bound the inputs of ",
                         facts.places.Subject(*node.site),
                         ", or use a formula with smaller intermediate values"));
+    if (node.Is({"exp", "expm1", "cosh", "sinh"})) ProposeExponentClamp(facts, node, finding);
   } else if (node.site->phase() == trace::OPTIMIZER) {
-    AddFix(finding, "fp32-island", "keep the weights and the optimizer's state in float32");
+    AddKeepWide(
+        facts, value, true,
+        AddFix(finding, "fp32-island", "keep the weights and the optimizer's state in float32"));
   } else {
     ProposeIsland(facts, node, value, finding);
-    const bool backward = node.site->phase() == trace::BACKWARD;
-    AddFix(finding, backward ? "loss-scale" : "clamp",
-           backward ? "scale the loss down, so that its gradients fit"
-                    : absl::StrCat("clamp the ", node.Is({"to_copy"}) ? "input" : "output",
-                                   " to +-", limit, ", which alters ",
-                                   Counted(Infinities(value) + value.stats().nan(), "value")));
+    if (node.site->phase() == trace::BACKWARD) {
+      AddFix(finding, "loss-scale", "scale the loss down, so that its gradients fit");
+    } else {
+      AddRangeClamp(
+          facts, node, value.dtype(),
+          AddFix(finding, "clamp",
+                 absl::StrCat("clamp the ", node.Is({"to_copy"}) ? "input" : "output", " to +-",
+                              limit, ", which alters ",
+                              Counted(Infinities(value) + value.stats().nan(), "value"))));
+    }
+    if (value.dtype() == trace::FLOAT16) AddBfloat16(facts, *node.site, finding);
   }
 }
 
@@ -108,10 +131,15 @@ bool DescribeRefusedConstant(const Facts& facts, const Node& node, report::Findi
         finding, "op",
         absl::StrCat(node.site->op(), " raised the exception that ended the program (limit ",
                      Number(LimitOf(dtype)), ")"));
-    AddFix(finding, "mask-constant",
-           absl::StrCat("write torch.finfo(x.dtype).", scalar.value() < 0 ? "min" : "max",
-                        " for it, where x is the tensor"));
-    AddFix(finding, "fp32-island", "convert the tensor to float32 first");
+    const std::string code =
+        absl::StrCat("torch.finfo(x.dtype).", scalar.value() < 0 ? "min" : "max");
+    report::Fix& fix = AddFix(finding, "mask-constant",
+                              absl::StrCat("write ", code, " for it, where x is the tensor"));
+    report::Recipe& recipe = AddRecipe(facts, *node.site, "limit_constant", "", fix);
+    recipe.set_value(scalar.value());
+    recipe.set_dtype(NameOf(dtype));
+    AddIsland(facts, node, nullptr, dtype, {},
+              AddFix(finding, "fp32-island", "convert the tensor to float32 first"));
     return true;
   }
   return false;

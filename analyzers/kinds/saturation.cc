@@ -4,6 +4,7 @@
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/poles.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -105,11 +106,14 @@ void Describe(const Facts& facts, const Node& consumer, std::span<const Node* co
   if (sigmoid.Is({"tanh"}))
     form = "2 * (log(2) - x - F.softplus(-2 * x)) for log(1 - tanh(x) ** 2)";
   if (is_bce) form = "F.binary_cross_entropy_with_logits(logits, target), with no sigmoid";
-  AddFix(finding, "logits", absl::StrCat("stay with the logits: write ", form));
-  AddFix(
+  report::Fix& logits_form =
+      AddFix(finding, "logits", absl::StrCat("stay with the logits: write ", form));
+  if (is_bce) AddLogitsForm(facts, consumer, sigmoid, logits_form);
+  report::Fix& island = AddFix(
       finding, "fp32-island",
       absl::StrCat("compute the ", OperatorName(*sigmoid.site),
                    " and what follows from logits.float()", is_bce ? ", with autocast off" : ""));
+  AddIsland(facts, sigmoid, nullptr, probability.dtype(), {}, island);
 }
 
 // It has put out what only a prediction of exactly 0 or 1 that is wrong can give.
@@ -231,6 +235,8 @@ bool DescribeSaturation(const Facts& facts, const Link& origin, report::Finding&
   if (path.empty()) return false;
   AddOperator(facts, origin, finding);
   Describe(facts, *origin.node, path, finding);
+  AddDomainGuard(facts, origin,
+                 AddFix(finding, "domain-guard", "clamp the probabilities away from 0 and 1"));
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include "absl/strings/str_cat.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -65,9 +66,11 @@ void AddStaleGradients(const Facts& facts, Findings& findings) {
             named ? ", first that of " + facts.places.StateName(update.reapplied_state()) : "",
             "; in ", Grouped(tally.stale), " of ", Counted(tally.later, "update"),
             " from here on"));
-    AddFix(finding, "zero-grad",
-           absl::StrCat("call optimizer.zero_grad() once for each optimizer.step()",
-                        facts.trace.process.world_size() > 1 ? ", on every rank" : ""));
+    report::Fix& fix =
+        AddFix(finding, "zero-grad",
+               absl::StrCat("call optimizer.zero_grad() once for each optimizer.step()",
+                            facts.trace.process.world_size() > 1 ? ", on every rank" : ""));
+    AddRecipe(facts, site, "clear_gradients", "", fix);
   }
 }
 

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -150,9 +151,13 @@ bool AddAccumulation(const Facts& facts, Updates updates, const std::optional<Ru
     Describe(windows, finding);
     finding.set_confidence("likely");
     absl::StrAppend(finding.mutable_message(), ", and training ran away");
-    AddFix(finding, "divide-loss",
-           absl::StrCat("divide the loss by ", windows.seeds.size(),
-                        " before this line; if that run diverges too, the rate is too high"));
+    report::Fix& fix =
+        AddFix(finding, "divide-loss",
+               absl::StrCat("divide the loss by ", windows.seeds.size(),
+                            " before this line; if that run diverges too, the rate is too high"));
+    const std::string code = absl::StrCat("(loss / ", windows.seeds.size(), ").backward()");
+    AddRecipe(facts, *windows.seeds[0]->node->site, "divide_loss", code, fix)
+        .set_count(windows.seeds.size());
     AddFix(finding, "lower-rate",
            absl::StrCat("divide the learning rate by ", windows.seeds.size()));
     findings.push_back(std::move(finding));

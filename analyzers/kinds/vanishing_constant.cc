@@ -4,6 +4,7 @@
 #include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/poles.h"
+#include "analyzers/recipes.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -86,7 +87,7 @@ std::string Spell(Guard guard) {
 }
 
 void Describe(const Facts& facts, const Node& node, const trace::Value& output, Guard guard,
-              report::Finding& finding) {
+              const Node* guarded, report::Finding& finding) {
   const Format& format = FormatOf(output.dtype());
   const bool in_optimizer = node.site->phase() == trace::OPTIMIZER;
   facts.places.Locate(*node.site, finding);
@@ -102,17 +103,29 @@ void Describe(const Facts& facts, const Node& node, const trace::Value& output, 
       finding, "op",
       absl::StrCat(node.site->op(), ", ", TypeAndShape(output),
                    zeros != 0 ? absl::StrCat(": ", Counted(zeros, "value"), " still 0") : ""));
-  if (output.dtype() != trace::FLOAT32 && output.dtype() != trace::FLOAT64) {
-    AddFix(finding, "fp32-island",
-           in_optimizer
-               ? "keep the weights in float32, and use autocast for speed"
-               : "convert to float32 before this line, and stay there through what it guards");
+  if (format.bytes <= 2 && !in_optimizer) {
+    report::Fix& fix =
+        AddFix(finding, "fp32-island",
+               "convert to float32 before this line, and stay there through what it guards");
+    AddIsland(facts, node, guarded, output.dtype(), {}, fix);
   }
   const double least =
       guard.rounded == 0 ? format.min_normal() : std::ldexp(1, -format.mantissa_bits);
-  AddFix(finding, "epsilon",
-         absl::StrFormat("use an epsilon that %s can hold there, such as %s", finding.dtype(),
-                         Number(std::pow(10, std::ceil(std::log10(least))))));
+  const double epsilon = std::pow(10, std::ceil(std::log10(least)));
+  report::Fix& fix = AddFix(finding, "epsilon",
+                            absl::StrFormat("use an epsilon that %s can hold there, such as %s",
+                                            finding.dtype(), Number(epsilon)));
+  report::Recipe& recipe =
+      AddRecipe(facts, *node.site, in_optimizer ? "optimizer_epsilon" : "set_epsilon", "", fix);
+  recipe.set_value(guard.constant);
+  recipe.set_low(guard.rounded + std::copysign(epsilon, guard.constant - guard.rounded));
+  if (!in_optimizer) return;
+  for (const trace::Update& update : facts.trace.StepAt(node.step).updates()) {
+    recipe.set_op(OperatorName(facts.trace.sites[update.site()]));
+  }
+  AddKeepWide(
+      facts, output, true,
+      AddFix(finding, "fp32-island", "keep the weights in float32, and use autocast for speed"));
 }
 
 }  // namespace
@@ -123,7 +136,8 @@ bool DescribeVanishingConstant(const Facts& facts, const Link& origin, report::F
   for (size_t i = 0; i < stages.size(); ++i) {
     const std::optional<Guard> guard = VoidGuardIn(facts.graph, *stages[i].node, *stages[i].value);
     if (!guard) continue;
-    Describe(facts, *stages[i].node, *stages[i].value, *guard, finding);
+    Describe(facts, *stages[i].node, *stages[i].value, *guard,
+             origin.node->site->phase() == trace::FORWARD ? origin.node : nullptr, finding);
     *finding.mutable_kernels() = KernelsOf(facts, *stages[i].node);
     AddEvidence(finding, "then", Consequence(facts, origin));
     // What is float32 before the guard is float32 in it.
@@ -147,7 +161,7 @@ void AddIdleConstants(const Facts& facts, Findings& findings) {
     if (!guard) continue;
     seen.insert(node.site);
     report::Finding& note = findings.emplace_back(NewFinding(facts, *node.site, "note", node.step));
-    Describe(facts, node, node.op->outputs(0), *guard, note);
+    Describe(facts, node, node.op->outputs(0), *guard, nullptr, note);
     AddEvidence(note, "harm", "none was seen, but this guard would not prevent it");
   }
 }

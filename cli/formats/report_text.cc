@@ -1,5 +1,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "analyzers/places.h"
 #include "analyzers/words.h"
 #include "cli/formats/formats.h"
@@ -48,7 +49,15 @@ std::string Details(const report::Finding& finding, Palette palette) {
   }
   const char* lead = "";
   for (const report::Fix& fix : finding.fixes()) {
-    absl::StrAppend(&text, "  ", palette.Green("help:"), " ", lead, Printable(fix.message()), "\n");
+    absl::StrAppend(&text, "  ", palette.Green("help:"), " ", lead, Printable(fix.message()),
+                    fix.has_operator_share() ? absl::StrFormat(" (%.2g%% of the step's operators)",
+                                                               100 * fix.operator_share())
+                                             : "",
+                    fix.lossy() ? " (lossy)" : "", "\n");
+    const std::string code = *lead == 0 ? fix.code() : "";
+    for (const absl::string_view line : absl::StrSplit(code, '\n', absl::SkipEmpty())) {
+      absl::StrAppend(&text, "          ", Printable(std::string(line)), "\n");
+    }
     lead = "or ";
   }
   return text;
@@ -104,21 +113,31 @@ std::string Summary(const report::Report& report, Palette palette) {
 
 }  // namespace
 
+std::string FindingAsText(const report::Finding& finding, bool with_rank, bool in_full,
+                          Palette palette) {
+  std::string text = Headline(finding, with_rank, palette);
+  if (finding.has_source()) text += Place("-->", finding.source(), palette);
+  return in_full ? text + Details(finding, palette) : text;
+}
+
 std::string ReportAsText(const report::Report& report, const std::filesystem::path& folder,
                          Palette palette) {
   std::string text;
   int shown = 0;
   for (const report::Finding& finding : report.findings()) {
-    text += Headline(finding, report.ranks() > 1, palette);
-    if (finding.has_source()) text += Place("-->", finding.source(), palette);
-    if (shown++ < kFindingsInFull) text += Details(finding, palette);
-    text += "\n";
+    text += FindingAsText(finding, report.ranks() > 1, shown++ < kFindingsInFull, palette) + "\n";
   }
   text += Summary(report, palette);
   const std::string name = folder.string();
-  const std::string next = report.coverage().tensors() == 0
-                               ? "doctor"
-                               : "layers " + ShellWord(name.starts_with('-') ? "./" + name : name);
+  std::string next = "layers " + ShellWord(name.starts_with('-') ? "./" + name : name);
+  if (report.coverage().tensors() == 0) next = "doctor";
+  if (!report.findings().empty() && report.findings(0).severity() != "note" &&
+      std::ranges::any_of(report.findings(0).fixes(),
+                          [](auto& fix) { return !fix.recipes().empty(); }) &&
+      report.findings(0).source().file().ends_with(".py")) {
+    next = "fix --";
+    for (const std::string& word : report.command()) absl::StrAppend(&next, " ", ShellWord(word));
+  }
   return absl::StrCat(text, "next: floatscope ", Printable(next), "\n");
 }
 

@@ -294,16 +294,20 @@ void Session::EnsureConnected() {
   if (emitter_.connected()) return;
   emitter_.Connect();
   std::array<char, PATH_MAX> directory{};
+  std::array<char, PATH_MAX> executable{};
   emitter_.Send(
-      0, wire::Process{
-             .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
-             .world_size =
-                 NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
-             .working_directory = emitter_.Intern(
-                 getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
-             .torch_version = emitter_.Intern(adapter_.torch_version),
-             .python_version = emitter_.Intern(python::Version()),
-             .instruction_set = emitter_.Intern(cpu::BestTarget().name)});
+      0,
+      wire::Process{
+          .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
+          .world_size =
+              NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
+          .working_directory = emitter_.Intern(
+              getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
+          .torch_version = emitter_.Intern(adapter_.torch_version),
+          .python_version = emitter_.Intern(python::Version()),
+          .instruction_set = emitter_.Intern(cpu::BestTarget().name),
+          .executable = emitter_.Intern(
+              realpath("/proc/self/exe", executable.data()) != nullptr ? executable.data() : "")});
   emitter_.Send(0, wire::StepBegin{0, clock_.step_is_scanned()});
 }
 

@@ -116,7 +116,14 @@ void Definitions::WriteNewFrames(PacketSink& sink) {
 std::string Definitions::SourceLine(const std::string& file, uint32_t line) {
   constexpr size_t kMaxBytes = 400;
   const auto [entry, added] = source_files_.try_emplace(file);
-  if (added) entry->second = absl::StrSplit(ReadTextFile(file), '\n');
+  if (added) {
+    std::error_code ignored;
+    const auto edited = std::ranges::find_if(edited_files_, [&](const auto& pair) {
+      return std::filesystem::equivalent(pair.first, file, ignored);
+    });
+    entry->second = absl::StrSplit(
+        ReadTextFile(edited != edited_files_.end() ? edited->second.string() : file), '\n');
+  }
   if (line > entry->second.size()) return "";
   const std::string text(absl::StripTrailingAsciiWhitespace(entry->second[line - 1]));
   return ValidUtf8(text.substr(0, kMaxBytes));

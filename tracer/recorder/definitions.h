@@ -7,12 +7,15 @@
 #include "absl/container/flat_hash_map.h"
 #include "proto/trace_file.h"
 #include "tracer/recorder/arithmetic.h"
+#include "tracer/recorder/text.h"
 #include "tracer/wire/records.h"
 
 namespace floatscope {
 
 class Definitions {
  public:
+  explicit Definitions(EditedFiles edited_files) : edited_files_(std::move(edited_files)) {}
+
   // These return false for a record that no probe would send.
   bool Add(const wire::String& record, std::string_view text);
   bool Add(const wire::Frame& record);
@@ -47,6 +50,7 @@ class Definitions {
   void WriteNewFrames(PacketSink& sink);
   std::string SourceLine(const std::string& file, uint32_t line);
 
+  EditedFiles edited_files_;
   std::vector<String> strings_{1};
   std::vector<wire::Site> sites_;
   std::vector<OperatorClass> classes_;

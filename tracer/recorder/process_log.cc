@@ -52,8 +52,10 @@ bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
 
 }  // namespace
 
-ProcessLog::ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid)
+ProcessLog::ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid,
+                       EditedFiles edited_files)
     : sink_(sink),
+      definitions_(std::move(edited_files)),
       retention_([this](const Segment& segment) {
         trace::Packet packet;
         ToProto(segment, definitions_, *packet.mutable_segment());
@@ -127,6 +129,7 @@ bool ProcessLog::Handle(const wire::Process& record, wire::RecordParser& /*rest*
   process_.set_torch_version(definitions_.Text(record.torch_version));
   process_.set_python_version(definitions_.Text(record.python_version));
   process_.set_instruction_set(definitions_.Text(record.instruction_set));
+  process_.set_executable(definitions_.Text(record.executable));
   return true;
 }
 

@@ -11,7 +11,8 @@ namespace floatscope {
 
 class ProcessLog {
  public:
-  ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid);
+  ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid,
+             EditedFiles edited_files = {});
 
   // Returns false for a record that no probe would send; nothing after it can be trusted.
   bool Consume(std::span<const std::byte> bytes);
@@ -21,6 +22,7 @@ class ProcessLog {
 
   // How many steps have had a kind of non-finite value that was new at its site.
   uint64_t events() const { return events_; }
+  uint32_t steps() const { return step_.step(); }
 
  private:
   template <typename Record>

@@ -50,12 +50,12 @@ bool IsRunning(pid_t pid) {
 class Recorder::Process {
  public:
   Process(pid_t pid, wire::SharedMemory* memory, std::unique_ptr<TraceWriter> file,
-          const std::string& host)
+          const std::string& host, const EditedFiles& edited_files)
       : pid_(pid),
         memory_(memory),
         ring_(memory->ring.data(), memory->ring.size()),
         file_(std::move(file)),
-        log_(*file_, host, pid),
+        log_(*file_, host, pid, edited_files),
         joiner_(ring_, memory->gpus, [this](auto record) { return log_.Consume(record); }) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
@@ -63,6 +63,7 @@ class Recorder::Process {
 
   pid_t pid() const { return pid_; }
   uint64_t events() const { return log_.events(); }
+  uint32_t steps() const { return log_.steps(); }
   bool overflowed() const { return ring_.dropped() != 0; }
 
   // Returns true if the ring may hold more.
@@ -171,7 +172,7 @@ void Recorder::Attach(const wire::Descriptor& connection, pid_t peer) {
     return;
   }
   processes_.push_back(std::make_unique<Process>(peer, static_cast<wire::SharedMemory*>(memory),
-                                                 *std::move(file), host_));
+                                                 *std::move(file), host_, options_.edited_files));
   ++process_files_;
   wire::Send(connection, {wire::kAttach}, ring.get());
 }
@@ -194,6 +195,12 @@ uint64_t Recorder::events() const {
   uint64_t events = past_events_;
   for (const auto& process : processes_) events += process->events();
   return events;
+}
+
+uint32_t Recorder::steps() const {
+  uint32_t steps = 0;
+  for (const auto& process : processes_) steps = std::max(steps, process->steps());
+  return steps;
 }
 
 std::vector<pid_t> Recorder::RunningProcesses() const {

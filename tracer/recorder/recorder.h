@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "proto/trace_file.h"
+#include "tracer/recorder/text.h"
 #include "tracer/wire/channel.h"
 
 namespace floatscope {
@@ -24,6 +25,7 @@ class Recorder {
     trace::Command command;
     // Gets what the user should hear at once. It may be called from any thread.
     std::function<void(const std::string&)> say;
+    EditedFiles edited_files;
   };
 
   static absl::StatusOr<std::unique_ptr<Recorder>> Start(Options options);
@@ -41,6 +43,9 @@ class Recorder {
 
   // Grows when a step has had a kind of non-finite value that was new at its site.
   uint64_t events() const;
+
+  // The most that a running process has finished.
+  uint32_t steps() const;
 
   std::vector<pid_t> RunningProcesses() const;
 

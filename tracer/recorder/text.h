@@ -2,10 +2,14 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 
 namespace floatscope {
+
+// The copies that `run --apply` puts in the place of source files.
+using EditedFiles = std::map<std::filesystem::path, std::filesystem::path>;
 
 // Empty unless `path` is a readable regular file of a size that source code has.
 std::string ReadTextFile(const std::filesystem::path& path);

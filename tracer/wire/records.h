@@ -71,6 +71,7 @@ struct Process {
   StringId torch_version;
   StringId python_version;
   StringId instruction_set;
+  StringId executable;
 };
 
 struct Frame {

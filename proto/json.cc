@@ -1,10 +1,10 @@
+#include "proto/json.h"
+
 #include <google/protobuf/util/json_util.h>
 
 #include <stdexcept>
 
-#include "cli/formats/formats.h"
-
-namespace floatscope::cli {
+namespace floatscope {
 namespace {
 
 // The option was renamed in Protobuf 26.
@@ -30,4 +30,11 @@ std::string AsJson(const google::protobuf::Message& message) {
   return json;
 }
 
-}  // namespace floatscope::cli
+absl::Status FromJson(const std::string& json, google::protobuf::Message& message) {
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  const auto status = google::protobuf::util::JsonStringToMessage(json, &message, options);
+  return status.ok() ? absl::OkStatus() : absl::InvalidArgumentError(status.ToString());
+}
+
+}  // namespace floatscope

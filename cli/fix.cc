@@ -1,0 +1,207 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "cli/child.h"
+#include "cli/commands.h"
+#include "cli/formats/formats.h"
+#include "cli/installation.h"
+#include "cli/run_folders.h"
+#include "fixer/plan.h"
+#include "fixer/search.h"
+#include "proto/trace_folder.h"
+#include "tracer/recorder/subprocess.h"
+
+namespace floatscope::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFailed = 1;
+constexpr int kInconclusive = 2;
+
+absl::StatusOr<fs::path> PrepareFolder(const FixOptions& options) {
+  if (options.folder.empty()) return NewRunFolder();
+  const fs::path folder = options.folder;
+  std::error_code error;
+  if (!options.force &&
+      (fs::exists(folder / "run-1", error) || fs::exists(folder / "fix.patch", error))) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        folder.string(),
+        " holds an earlier search; --force replaces it, and -o chooses another folder"));
+  }
+  fs::create_directories(folder, error);
+  if (error)
+    return absl::UnavailableError(
+        absl::StrCat("cannot create ", folder.string(), ": ", error.message()));
+  // They would pass for this search's.
+  fs::remove(folder / "fix.patch", error);
+  if (!fs::equivalent(folder / "plan.json", options.plan, error))
+    fs::remove(folder / "plan.json", error);
+  return folder;
+}
+
+bool MayRerun(const FixOptions& options) {
+  Say(absl::StrCat("the command will run up to ", options.plan.empty() ? options.max_runs : 3,
+                   " times, and write its checkpoints and logs again each time"));
+  if (options.yes || isatty(STDIN_FILENO) == 0 || isatty(STDERR_FILENO) == 0) return true;
+  std::cerr << "Go on? [y/N] ";
+  std::string answer;
+  return std::getline(std::cin, answer) && (answer.starts_with('y') || answer.starts_with('Y'));
+}
+
+// A trial is no experiment to log.
+void MarkTrials(const fs::path& folder) {
+  const std::string mlflow = "file://" + fs::absolute(folder / "mlruns").string();
+  for (const auto& [name, value] :
+       std::map<std::string, std::string>{{"FLOATSCOPE_TRIAL", "1"},
+                                          {"WANDB_MODE", "disabled"},
+                                          {"COMET_START_ONLINE", "0"},
+                                          {"COMET_MODE", "DISABLED"},
+                                          {"NEPTUNE_MODE", "debug"},
+                                          {"CLEARML_OFFLINE_MODE", "1"},
+                                          {"DISABLE_MLFLOW_INTEGRATION", "TRUE"},
+                                          {"MLFLOW_TRACKING_URI", mlflow}}) {
+    setenv(name.c_str(), value.c_str(), 1);
+  }
+}
+
+// Each run is a `floatscope run` of its own, with a folder for its trace, its plan and its output.
+class Workshop {
+ public:
+  Workshop(const FixOptions& options, Installation installation, fs::path folder, Palette palette)
+      : options_(options),
+        installation_(std::move(installation)),
+        folder_(std::move(folder)),
+        palette_(palette) {}
+
+  absl::StatusOr<fixer::Outcome> Run(const plan::Plan& plan, uint32_t max_steps) {
+    const fs::path trace = folder_ / absl::StrCat("run-", ++runs_);
+    if (const absl::Status ready = PrepareTraceFolder(trace, true); !ready.ok()) return ready;
+    std::vector<std::string> words = {installation_.executable, "run",
+                                      "--output=" + trace.string()};
+    if (max_steps != UINT32_MAX) words.push_back(absl::StrCat("--max-steps=", max_steps));
+    if (options_.eager) words.emplace_back("--eager");
+    if (!plan.edits().empty()) {
+      if (const absl::Status written = WriteResult(AsJson(plan), trace / "plan.json");
+          !written.ok())
+        return written;
+      words.push_back("--apply=" + (trace / "plan.json").string());
+    }
+    words.emplace_back("--");
+    words.insert(words.end(), options_.command.begin(), options_.command.end());
+    const absl::StatusOr<ProgramResult> ran = RunProgram(words);
+    if (!ran.ok()) return ran.status();
+    WriteResult(ran->output, trace / "output.txt").IgnoreError();  // The trace is what is judged.
+    absl::StatusOr<fixer::Outcome> outcome = fixer::Outcome::Read(trace);
+    if (absl::IsNotFound(outcome.status()))
+      return absl::AbortedError(absl::StripTrailingAsciiWhitespace(ran->output));
+    if (outcome.ok() && runs_ == 1) {
+      if (outcome->fault() != nullptr)
+        Print(FindingAsText(*outcome->fault(), outcome->report.ranks() > 1, true, palette_) + "\n");
+      Print(absl::StrFormat("%-4s %-26s %-13s %s\n", "run", "edit", "verdict", "what happened"));
+    }
+    return outcome;
+  }
+
+  absl::StatusOr<plan::RewriteReply> Rewrite(const std::string& python,
+                                             const plan::RewriteRequest& request) const {
+    const fs::path file = folder_ / "request.json";
+    if (const absl::Status written = WriteResult(AsJson(request), file); !written.ok())
+      return written;
+    const absl::StatusOr<ProgramResult> ran =
+        RunProgram({python, "-S", "-B", "-E", "-W", "ignore", installation_.rewriter, file});
+    std::error_code ignored;
+    fs::remove(file, ignored);
+    if (!ran.ok()) return ran.status();
+    plan::RewriteReply reply;
+    // Code of a shape that a recipe does not foresee must not end the search.
+    if (!ran->succeeded || !FromJson(ran->output, reply).ok()) {
+      const std::vector<std::string> lines = absl::StrSplit(ran->output, '\n', absl::SkipEmpty());
+      reply.set_refusal(lines.empty() ? python + " could not edit it" : lines.back());
+    }
+    return reply;
+  }
+
+  void Tell(const std::string& edit, const std::string& verdict, const std::string& reason) const {
+    Print(Printable(absl::StrFormat("%-4d %-26s %-13s %s", runs_, edit, verdict, reason)) + "\n");
+  }
+
+  static void Print(const std::string& text) { WriteResult(text).IgnoreError(); }
+
+ private:
+  const FixOptions& options_;
+  const Installation installation_;
+  const fs::path folder_;
+  const Palette palette_;
+  int runs_ = 0;
+};
+
+absl::StatusOr<int> Conclude(const fixer::Result& result, const fs::path& folder, Palette palette) {
+  if (!result.verdict) {
+    Workshop::Print("\nnothing to fix\n");
+    return 0;
+  }
+  const fixer::Verdict& verdict = *result.verdict;
+  const std::string name =
+      verdict.holds() ? palette.Green(verdict.name()) : palette.Red(verdict.name());
+  std::string text = absl::StrCat("\n", name, ": ", Printable(verdict.reason), "\n");
+  if (!verdict.holds()) {
+    Workshop::Print(absl::StrCat(text, "each run's trace and output are in ",
+                                 Printable(folder.string()), "\n"));
+    return verdict.grade == fixer::Verdict::kFailed ? kFailed : kInconclusive;
+  }
+  absl::Status written = WriteResult(AsJson(result.plan), folder / "plan.json");
+  written.Update(WriteResult(result.patch, folder / "fix.patch"));
+  if (!written.ok()) return written;
+  text += "\n";
+  for (const absl::string_view line : absl::StrSplit(absl::StripSuffix(result.patch, "\n"), '\n')) {
+    std::string shown;
+    for (const absl::string_view part : absl::StrSplit(absl::StripSuffix(line, "\r"), '\t')) {
+      absl::StrAppend(&shown, Printable(std::string(part)), "\t");
+    }
+    shown.back() = '\n';
+    text += shown[0] == '+' ? palette.Green(shown) : (shown[0] == '-' ? palette.Red(shown) : shown);
+  }
+  absl::StrAppend(&text, "\nnext: patch -p1 -i ",
+                  Printable(ShellWord((folder / "fix.patch").string())), "\n");
+  Workshop::Print(text);
+  return 0;
+}
+
+absl::StatusOr<int> Fix(const FixOptions& options, Palette palette) {
+  if (const absl::Status runnable = CheckRunnable(options.command[0]); !runnable.ok())
+    return runnable;
+  const absl::StatusOr<Installation> installation = Installation::Find();
+  if (!installation.ok()) return installation.status();
+  const absl::StatusOr<plan::Plan> given =
+      options.plan.empty() ? plan::Plan() : fixer::ReadPlan(options.plan);
+  if (!given.ok()) return given.status();
+  if (const auto texts = fixer::EditedTexts(*given); !texts.ok()) return texts.status();
+  if (!MayRerun(options)) return absl::CancelledError("nothing was run");
+  const absl::StatusOr<fs::path> folder = PrepareFolder(options);
+  if (!folder.ok()) return folder.status();
+  MarkTrials(*folder);
+
+  Workshop workshop(options, *installation, *folder, palette);
+  const fixer::Bench bench = {std::bind_front(&Workshop::Run, &workshop),
+                              std::bind_front(&Workshop::Rewrite, &workshop),
+                              std::bind_front(&Workshop::Tell, &workshop)};
+  const absl::StatusOr<fixer::Result> result = fixer::Search(
+      bench, {options.max_runs, options.max_steps}, options.plan.empty() ? nullptr : &*given);
+  if (!result.ok()) return result.status();
+  return Conclude(*result, *folder, palette);
+}
+
+}  // namespace
+
+int FixCommand(const FixOptions& options, ColorChoice color) {
+  const absl::StatusOr<int> status = Fix(options, Palette(color, STDOUT_FILENO));
+  if (!status.ok()) Say(std::string(status.status().message()));
+  return status.value_or(kInconclusive);
+}
+
+}  // namespace floatscope::cli

@@ -1,0 +1,73 @@
+#include "fixer/outcome.h"
+
+#include "analyzers/diagnose.h"
+#include "analyzers/kinds/kinds.h"
+
+namespace floatscope::fixer {
+namespace {
+
+void AddWritten(const Facts& facts, Outcome& outcome) {
+  std::map<Ranges::Key, Written> written;
+  for (const auto& [key, series] : facts.ranges.all()) {
+    report::Finding place;
+    facts.places.Locate(facts.trace.sites[series.site], place);
+    written[key] = {place.module(), place.op(), place.phase(),          place.source(),
+                    INFINITY,       -INFINITY,  series.overall.max_abs, INFINITY};
+    outcome.lines[place.source().file()].insert(place.source().line());
+    for (const report::Location& caller : place.stack())
+      outcome.lines[caller.file()].insert(caller.line());
+  }
+  for (const trace::Window& window : facts.trace.windows) {
+    for (const trace::Range& range : window.ranges()) {
+      Written& own = written[{range.site(), range.dtype(), range.argument()}];
+      own.min = std::min(own.min, range.min());
+      own.max = std::max(own.max, range.max());
+      if (range.min_nonzero() != 0)
+        own.min_nonzero = std::min(own.min_nonzero, range.min_nonzero());
+    }
+  }
+  for (auto& [key, own] : written) outcome.written.push_back(std::move(own));
+}
+
+// Of the first rank that has a loss.
+void AddCourse(const ProcessTrace& trace, Outcome& outcome) {
+  const Course course = FindCourses(trace).front();
+  if (course.empty() || !outcome.levels.empty()) return;
+  outcome.has_updates = true;
+  outcome.initial_level = InitialLevel(course);
+  for (size_t i = 0; i < course.size(); ++i) {
+    outcome.levels[course[i].step] = LevelAt(course, i);
+    if (!trace.StepAt(course[i].step).skipped()) outcome.last_applied = course[i].step;
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Outcome> Outcome::Read(const std::filesystem::path& folder) {
+  absl::StatusOr<report::Report> report = Diagnose(folder);
+  if (!report.ok()) return report.status();
+  absl::StatusOr<Run> run = Run::Open(folder);
+  if (!run.ok()) return run.status();
+  Outcome outcome{.report = *std::move(report), .failed = run->failed};
+  const absl::Status read = run->ForEachProcess([&](const ProcessTrace& trace) {
+    if (!trace.process.python_version().empty()) outcome.python = trace.process.executable();
+    AddWritten(Facts(*run, trace), outcome);
+    AddCourse(trace, outcome);
+  });
+  if (!read.ok()) return read;
+  return outcome;
+}
+
+const report::Finding* Outcome::fault() const {
+  for (const report::Finding& finding : report.findings()) {
+    if (!IsNote(finding) && finding.kind() != kLowHeadroom.name) return &finding;
+  }
+  return nullptr;
+}
+
+double Outcome::LevelBefore(uint32_t step) const {
+  const auto after = levels.lower_bound(step);
+  return after != levels.begin() ? std::prev(after)->second : NAN;
+}
+
+}  // namespace floatscope::fixer

@@ -1,0 +1,45 @@
+// What a verdict needs to know of one run.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "absl/status/statusor.h"
+#include "proto/report.pb.h"
+
+namespace floatscope::fixer {
+
+// What one site wrote over the whole run.
+struct Written {
+  std::string module;
+  std::string op;
+  std::string phase;
+  report::Location source;
+  double min;
+  double max;
+  double max_abs;  // With masks left out.
+  double min_nonzero;
+};
+
+struct Outcome {
+  static absl::StatusOr<Outcome> Read(const std::filesystem::path& folder);
+
+  // The first error or warning that calls for a fix, or null.
+  const report::Finding* fault() const;
+  // The level of the loss over the last few steps before `step`; NaN if none is known.
+  double LevelBefore(uint32_t step) const;
+
+  report::Report report;
+  bool failed = false;  // The command ended with an error status or a signal.
+  std::string python;   // The interpreter; empty for a native program.
+  double initial_level = 0;
+  std::map<uint32_t, double> levels;  // By step.
+  bool has_updates = false;
+  std::optional<uint32_t> last_applied;  // The last step whose update was not skipped.
+  std::vector<Written> written;
+  std::map<std::string, std::set<uint32_t>> lines;  // That an operator's stack passed through.
+};
+
+}  // namespace floatscope::fixer

@@ -1,0 +1,140 @@
+#include "fixer/verdict.h"
+
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/words.h"
+#include "fixer/plan.h"
+#include "kernels/formats.h"
+
+namespace floatscope::fixer {
+namespace {
+
+constexpr uint32_t kStepsPastTheFault = 10;
+// A scaler skips now and then, but not this often in a row.
+constexpr uint32_t kSkipsAtTheEnd = 5;
+// The loss of one batch is noisy, and a bound is rounded.
+constexpr double kLossTolerance = 0.5;
+constexpr double kBoundTolerance = 0.02;
+
+bool IsOnEditedLine(const Trial& trial, const report::Location& source) {
+  return std::ranges::count(EditedLines(trial.plan, source.file()), source.line()) != 0;
+}
+
+bool EditRan(const Trial& trial) {
+  return std::ranges::any_of(trial.edited.lines, [&](const auto& file) {
+    return std::ranges::any_of(EditedLines(trial.plan, file.first),
+                               [&](uint32_t line) { return file.second.contains(line); });
+  });
+}
+
+double LimitOf(const std::string& dtype) {
+  const auto* format = std::ranges::find(kFormats, dtype, &Format::name);
+  return format != kFormats.end() ? format->limit() : INFINITY;
+}
+
+// What the value that overflowed really was; 0 if nothing passed the limit.
+double TrueMagnitude(const Trial& trial) {
+  const double limit = (1 - kBoundTolerance) * LimitOf(trial.fault.dtype());
+  double there = 0;
+  double anywhere = 0;
+  for (const Written& own : trial.edited.written) {
+    if (own.max_abs < limit || own.phase != trial.fault.phase()) continue;
+    anywhere = std::max(anywhere, own.max_abs);
+    if (own.module == trial.fault.module() && own.op == trial.fault.op())
+      there = std::max(there, own.max_abs);
+  }
+  return there != 0 ? there : anywhere;
+}
+
+bool BoundWasMet(const Trial& trial) {
+  const report::Recipe& recipe = trial.recipe;
+  const auto is_at = [](double value, double bound) {
+    return std::abs(value - bound) <= kBoundTolerance * std::abs(bound);
+  };
+  return std::ranges::any_of(trial.edited.written, [&](const Written& own) {
+    const bool guards =
+        own.op.find("clamp") != std::string::npos || own.op.find("fill") != std::string::npos;
+    return guards &&
+           ((recipe.has_low() &&
+             (is_at(own.min, recipe.low()) || is_at(own.min_nonzero, recipe.low()))) ||
+            (recipe.has_high() && is_at(own.max, recipe.high()))) &&
+           IsOnEditedLine(trial, own.source);
+  });
+}
+
+std::optional<Verdict> JudgeCourse(const Trial& trial) {
+  const Outcome& edited = trial.edited;
+  const uint32_t steps = edited.report.steps();
+  const bool stopped = steps >= trial.max_steps;
+  if (edited.failed && !stopped)
+    return Verdict{Verdict::kFailed,
+                   absl::StrCat("the command failed after ", Counted(steps, "step"))};
+  if (!edited.report.complete() && !stopped)
+    return Verdict{Verdict::kInconclusive, "the trace is incomplete"};
+  if (stopped ? steps < trial.fault.step() + kStepsPastTheFault
+              : steps < trial.unedited.report.steps() && steps <= trial.fault.step()) {
+    return Verdict{Verdict::kInconclusive, absl::StrCat("it ran only ", Counted(steps, "step"),
+                                                        stopped ? "; raise --max-steps" : "")};
+  }
+  if (!edited.has_updates) return std::nullopt;
+  if (!edited.last_applied ||
+      *edited.last_applied + kSkipsAtTheEnd < edited.levels.rbegin()->first) {
+    return Verdict{Verdict::kFailed, "its updates were skipped"};
+  }
+  // The data may change where the fault is, so a loss as at the start is allowed too.
+  const double before =
+      std::fmax(trial.unedited.LevelBefore(trial.unedited.fault()->step()), edited.initial_level);
+  const double after = edited.LevelBefore(UINT32_MAX);
+  if (after > before + kLossTolerance * std::abs(before)) {
+    return Verdict{Verdict::kFailed, absl::StrCat("the loss is finite, but went from ",
+                                                  Number(before), " to ", Number(after))};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string Spelled(const report::Finding& fault) {
+  return absl::StrCat(fault.kind(), fault.module().empty() ? "" : " in " + fault.module(),
+                      " at step ", fault.step());
+}
+
+bool IsSameFault(const report::Finding& a, const report::Finding& b) {
+  return a.kind() == b.kind() && a.phase() == b.phase() && a.module() == b.module() &&
+         a.op() == b.op();
+}
+
+Verdict Judge(const Trial& trial) {
+  if (const report::Finding* fault = trial.edited.fault()) {
+    const bool same = IsSameFault(*fault, trial.fault);
+    return {Verdict::kFailed, absl::StrCat(same ? "still " : "now ", Spelled(*fault))};
+  }
+  if (const std::optional<Verdict> verdict = JudgeCourse(trial)) return *verdict;
+
+  const std::string& action = trial.recipe.action();
+  const bool guards = action.starts_with("clamp") || action == "replace_zeros";
+  const bool widens =
+      action.starts_with("widen") || action == "keep_wide" || action == "use_bfloat16";
+  if ((guards || action.starts_with("widen")) && !EditRan(trial))
+    return {Verdict::kInconclusive, "the edited lines did not run"};
+  std::string reason;
+  // A constant that was refused has no magnitude to show.
+  if (widens && trial.fault.kind() == "overflow" && trial.fault.bad_values() != 0) {
+    const double magnitude = TrueMagnitude(trial);
+    if (magnitude == 0) return {Verdict::kInconclusive, "this run never met such large values"};
+    reason = absl::StrCat("the true magnitude is ", Number(magnitude), "; ");
+  } else if (guards) {
+    if (!BoundWasMet(trial)) return {Verdict::kInconclusive, "this run never met the bound"};
+    const auto altered = static_cast<uint64_t>(trial.fault.bad_values());
+    if (trial.plan.lossy())
+      reason = absl::StrCat("it alters ", Counted(altered, "value"), " or more; ");
+  }
+  if (trial.fault.confidence() == "likely") absl::StrAppend(&reason, "that confirms the cause; ");
+  absl::StrAppend(&reason, Counted(trial.edited.report.steps(), "step"), " with no fault");
+  if (trial.edited.has_updates)
+    absl::StrAppend(&reason, ", to a loss of ", Number(trial.edited.LevelBefore(UINT32_MAX)));
+  return {trial.plan.lossy() ? Verdict::kMitigated : Verdict::kCured, reason};
+}
+
+}  // namespace floatscope::fixer

@@ -1,0 +1,38 @@
+// Whether a rerun proves an edit. A finite loss alone proves nothing: the edit may have hidden the
+// fault, or the run may have drifted and never met it.
+#pragma once
+
+#include "fixer/outcome.h"
+#include "proto/plan.pb.h"
+
+namespace floatscope::fixer {
+
+struct Verdict {
+  enum Grade { kCured, kMitigated, kInconclusive, kFailed };
+
+  bool holds() const { return grade <= kMitigated; }
+  const char* name() const {
+    return std::array{"cured", "mitigated", "inconclusive", "failed"}[grade];
+  }
+
+  Grade grade;
+  std::string reason;
+};
+
+// "overflow in up2.conv1 at step 17".
+std::string Spelled(const report::Finding& fault);
+
+bool IsSameFault(const report::Finding& a, const report::Finding& b);
+
+struct Trial {
+  const Outcome& unedited;
+  const report::Finding& fault;  // That the last edit is for.
+  const report::Recipe& recipe;  // Of that edit; empty for a plan from elsewhere.
+  const plan::Plan& plan;
+  const Outcome& edited;
+  uint32_t max_steps;
+};
+
+Verdict Judge(const Trial& trial);
+
+}  // namespace floatscope::fixer

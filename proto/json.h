@@ -1,0 +1,17 @@
+// Messages as JSON, with their own field names and with zeros written out.
+#pragma once
+
+#include <google/protobuf/message.h>
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace floatscope {
+
+std::string AsJson(const google::protobuf::Message& message);
+
+// Fields that the message does not have are passed over.
+absl::Status FromJson(const std::string& json, google::protobuf::Message& message);
+
+}  // namespace floatscope
