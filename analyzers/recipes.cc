@@ -1,6 +1,7 @@
 #include "analyzers/recipes.h"
 
 #include "absl/strings/str_cat.h"
+#include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
@@ -10,10 +11,12 @@ namespace {
 
 constexpr int kMaxHops = 16;
 
-// Autocast would narrow its operands again. A cast in autocast is that of such an operator.
+// Autocast would narrow its operands again, or refuse them. A cast in autocast is that of such an
+// operator.
 bool AutocastNarrows(const Node& node) {
-  return node.op->autocast() != trace::DTYPE_NONE &&
-         node.NameHas({"mm", "mv", "conv", "linear", "attention", "rnn", "prelu", "to_copy"});
+  return CudaAutocastRefuses(node) ||
+         (node.op->autocast() != trace::DTYPE_NONE &&
+          node.NameHas({"mm", "mv", "conv", "linear", "attention", "rnn", "prelu", "to_copy"}));
 }
 
 // An edit of its line would reach other instances too.
@@ -75,7 +78,8 @@ void AddIsland(const Facts& facts, const Node& node, const Node* shore, trace::D
     report::Recipe& recipe =
         AddRecipe(facts, *node.site, "widen_operands", AutocastNarrows(node) ? off : plain, fix);
     recipe.set_under_autocast(AutocastNarrows(node));
-    recipe.set_count(node.NameHas({"mm", "dot"}) && !is_layer ? 2 : 1);
+    recipe.set_count((node.NameHas({"mm", "dot"}) && !is_layer) || CudaAutocastRefuses(node) ? 2
+                                                                                             : 1);
     recipe.set_dtype(NameOf(dtype));
     for (const auto& location :
          back != nullptr ? facts.places.StackOf(*back->site) : std::vector<report::Location>()) {
@@ -91,7 +95,9 @@ void AddIsland(const Facts& facts, const Node& node, const Node* shore, trace::D
     for (const std::string& module : modules) {
       if (!recipe.modules(0).starts_with(module)) AddOnce(*recipe.mutable_modules(), module);
     }
-    if (shore != nullptr || !is_layer) recipe.set_dtype(NameOf(dtype));
+    if (shore == nullptr) *fix.add_recipes() = report::Recipe(recipe);
+    // With no place where the values are seen to fit, they may still do so at the module's end.
+    fix.mutable_recipes()->rbegin()->set_dtype(NameOf(dtype));
   };
   const bool modules_first = in_child && is_layer && (!autocast || LineIsShared(facts, node));
   if (modules_first) add_modules();

@@ -26,13 +26,22 @@ constexpr Growth kBlowUpOfWeights = {10, 100};
 constexpr double kGrowthOfData = 8;
 constexpr size_t kPointsBeforeAnError = 5;
 constexpr uint32_t kFirstSteps = 3;
+constexpr int kDoublings = 3;
 constexpr size_t kPointsShown = 7;
 
 bool Reaches(const Runaway& runaway, double loss_growth, Growth needed) {
   if (!std::isnan(runaway.weight_growth)) {
     return loss_growth >= needed.loss && runaway.weight_growth >= needed.weights;
   }
-  return runaway.points.size() > 3 && loss_growth >= kBlowUp.loss * needed.loss;
+  // With no weights to go by, one leap is not enough: the data may have changed.
+  int doublings = 0;
+  double highest = runaway.points.front().loss;
+  for (const Point& point : runaway.points) {
+    if (!(point.loss > 2 * highest)) continue;
+    ++doublings;
+    highest = point.loss;
+  }
+  return doublings >= kDoublings && loss_growth >= kBlowUp.loss * needed.loss;
 }
 
 double WeightGrowth(std::span<const Point> points, size_t calm) {

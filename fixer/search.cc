@@ -173,8 +173,10 @@ class Searcher {
           if (!attempt) continue;
           Try(*attempt);
           if (attempt->verdict.holds()) return attempt;
-          if (Uncovers(*attempt) && uncovering.size() < kFollowedUp)
-            uncovering.push_back(*std::move(attempt));
+          if (!Uncovers(*attempt)) continue;
+          // No other fix of this fault would spare the run that one.
+          if (WasThereBefore(*attempt->outcome.fault(), start.outcome)) return Explore(*attempt);
+          if (uncovering.size() < kFollowedUp) uncovering.push_back(*std::move(attempt));
         }
       }
       for (const Attempt& attempt : uncovering) {
@@ -194,10 +196,21 @@ class Searcher {
     return attempt;
   }
 
-  // The same operator in the same step can be another one of that module's.
+  static bool WasThereBefore(const report::Finding& next, const Outcome& before) {
+    return !IsSameFault(next, *before.fault()) &&
+           std::ranges::any_of(before.report.findings(), [&](const report::Finding& finding) {
+             return IsSameFault(finding, next);
+           });
+  }
+
+  // What looks the same can be a second such operator in that module; but not a third time.
   static bool Uncovers(const Attempt& attempt) {
     const report::Finding* next = attempt.outcome.fault();
-    return next != nullptr && attempt.changes.size() < kMaxEdits &&
+    if (next == nullptr || attempt.changes.size() == kMaxEdits) return false;
+    const auto alike = std::ranges::count_if(attempt.changes, [&](const Change& change) {
+      return IsSameFault(change.fault, *next) && change.fault.step() == next->step();
+    });
+    return alike < 2 &&
            (next->step() >= attempt.changes.back().fault.step() || next->severity() != "error");
   }
 

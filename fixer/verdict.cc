@@ -11,6 +11,7 @@ namespace floatscope::fixer {
 namespace {
 
 constexpr uint32_t kStepsPastTheFault = 10;
+constexpr uint32_t kStepsOfALevel = 5;
 // A scaler skips now and then, but not this often in a row.
 constexpr uint32_t kSkipsAtTheEnd = 5;
 // The loss of one batch is noisy, and a bound is rounded.
@@ -86,7 +87,10 @@ std::optional<Verdict> JudgeCourse(const Trial& trial) {
   const double before =
       std::fmax(trial.unedited.LevelBefore(trial.unedited.fault()->step()), edited.initial_level);
   const double after = edited.LevelBefore(UINT32_MAX);
-  if (after > before + kLossTolerance * std::abs(before)) {
+  // Exact arithmetic is not to blame for harder data, so long as the model goes on learning.
+  const bool exact = !trial.plan.lossy() && !trial.recipe.action().empty();
+  const bool learns = after < edited.LevelBefore(trial.fault.step() + kStepsOfALevel) / 2;
+  if (after > before + kLossTolerance * std::abs(before) && !(exact && learns)) {
     return Verdict{Verdict::kFailed, absl::StrCat("the loss is finite, but went from ",
                                                   Number(before), " to ", Number(after))};
   }

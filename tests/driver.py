@@ -113,6 +113,20 @@ def torchrun(python, ranks):
     return [python, *launcher.split(), "--local-addr", "127.0.0.1", "--nproc-per-node", str(ranks)]
 
 
+def write_plan(floatscope, replacements):
+    """As docs/fixes.md describes it. `replacements` has an old and a new text for each file."""
+    edits = []
+    for name, (old, new) in replacements.items():
+        data = (floatscope.folder / name).read_bytes()
+        digest = 0xCBF29CE484222325
+        for byte in data:
+            digest = (digest ^ byte) * 0x100000001B3 % 2**64
+        begin = data.index(old.encode())
+        span = {"begin": begin, "end": begin + len(old.encode())}
+        edits.append({"file": name, "hash": f"{digest:016x}", **span, "replacement": new})
+    return floatscope.write("plan.json", json.dumps({"format_version": 1, "edits": edits}))
+
+
 def blamed_line(finding, program):
     """The text of the line that a finding names, read from the program itself."""
     source = finding["source"]

@@ -62,7 +62,8 @@ void AddAutocastUnsafe(const Facts& facts, Findings& findings) {
                                             : facts.graph.SourceOf(before->op->inputs(0)).first;
     } while (before != nullptr && before->Is({"to_copy"}));
     if (before != nullptr && before->Is({"sigmoid"})) AddLogitsForm(facts, node, *before, fix);
-    AddFix(finding, "fp32-island", "call it on float32 tensors, with autocast off");
+    AddIsland(facts, node, nullptr, node.op->autocast(), {},
+              AddFix(finding, "fp32-island", "call it on float32 tensors, with autocast off"));
     findings.push_back(std::move(finding));
   }
 }

@@ -42,7 +42,9 @@ void AddDivergence(const Facts& facts, Updates updates, const Runaway& runaway,
       update != nullptr ? DescribeWindows(facts, updates, update->optimizer()) : "";
   report::Finding finding = TakeOver(facts, runaway, *site, windows, findings);
   finding.set_kind(std::string(kDivergence.name));
-  finding.set_message("training diverged: the loss and the weights began to run away");
+  finding.set_message(absl::StrCat("training diverged: the loss",
+                                   update != nullptr ? " and the weights" : "",
+                                   " began to run away"));
   const trace::Update* calm = runaway.points.front().update;
   AddFix(finding, "lower-rate",
          calm != nullptr && calm->has_rate()

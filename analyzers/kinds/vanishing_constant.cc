@@ -103,7 +103,10 @@ void Describe(const Facts& facts, const Node& node, const trace::Value& output, 
       finding, "op",
       absl::StrCat(node.site->op(), ", ", TypeAndShape(output),
                    zeros != 0 ? absl::StrCat(": ", Counted(zeros, "value"), " still 0") : ""));
-  if (format.bytes <= 2 && !in_optimizer) {
+  // A constant that is kept in a narrow tensor is gone before this line.
+  const bool is_number =
+      std::ranges::count(node.op->scalars(), guard.constant, &trace::Scalar::value) != 0;
+  if (format.bytes <= 2 && !in_optimizer && is_number) {
     report::Fix& fix =
         AddFix(finding, "fp32-island",
                "convert to float32 before this line, and stay there through what it guards");
@@ -139,6 +142,10 @@ bool DescribeVanishingConstant(const Facts& facts, const Link& origin, report::F
     Describe(facts, *stages[i].node, *stages[i].value, *guard,
              origin.node->site->phase() == trace::FORWARD ? origin.node : nullptr, finding);
     *finding.mutable_kernels() = KernelsOf(facts, *stages[i].node);
+    if (origin.node->site->phase() != trace::OPTIMIZER) {
+      AddDomainGuard(facts, origin,
+                     AddFix(finding, "domain-guard", "clamp the operand where it is used"));
+    }
     AddEvidence(finding, "then", Consequence(facts, origin));
     // What is float32 before the guard is float32 in it.
     std::vector<const Node*> before;

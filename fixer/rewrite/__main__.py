@@ -37,7 +37,7 @@ ACTIONS: list[Callable[[Program, Json], None]] = [
 def answer(request: Json) -> Json:
     texts = request["texts"]
     if "recipe" in request:
-        program = Program(texts)
+        program = Program(texts, request["originals"])
         action = next(own for own in ACTIONS if own.__name__ == request["recipe"]["action"])
         action(program, request["recipe"])
         texts = texts | program.changes()

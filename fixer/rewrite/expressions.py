@@ -2,11 +2,11 @@
 
 import ast
 import math
+import re
 
 from source import Json, Program, Refusal, Source, computes, name_of
 
 NARROW_METHODS = ("half", "bfloat16")
-NARROW_DTYPES = ("half", "float16", "bfloat16")
 DIVISIONS = ("div", "reciprocal")
 
 
@@ -46,6 +46,20 @@ def operands_of(source: Source, node: ast.Call | ast.BinOp, is_layer: bool) -> l
     return found
 
 
+def tensor_in(source: Source, node: ast.expr) -> ast.expr:
+    """A tensor that it is computed from, and that can be named again at no cost."""
+    if isinstance(node, ast.Call | ast.BinOp):
+        is_layer = isinstance(node, ast.Call) and source.code(node.func).startswith("self.")
+        return tensor_in(
+            source, operands_of(source, node, is_layer and bool(arguments_of(node)))[0]
+        )
+    if isinstance(node, ast.IfExp):
+        return tensor_in(source, node.body)
+    if not isinstance(node, ast.Name | ast.Attribute | ast.Subscript) or source.all(ast.Call, node):
+        raise Refusal(f"{source.name}:{node.lineno} names no tensor to take the device from")
+    return node
+
+
 def is_in_place(node: ast.AST) -> bool:
     return name_of(node).endswith("_")
 
@@ -57,11 +71,7 @@ def widen_operands(program: Program, recipe: Json) -> None:
         raise Refusal("the operator works in place")
     narrow = [operand for operand in operands if name_of(operand) != "float"]
     if recipe["under_autocast"]:
-        names = [name for name in source.all(ast.Name, operands[0]) if not source.is_module(name)]
-        tensors = [name.id for name in names if name.id != "self"]
-        tensor = tensors[0] if tensors and not source.all(ast.Attribute, operands[0]) else ""
-        tensor = tensor or next((own.id for own in operands if isinstance(own, ast.Name)), "")
-        device = f"{tensor}.device.type" if tensor else f"({source.code(operands[0])}).device.type"
+        device = source.code(tensor_in(source, operands[0])) + ".device.type"
         source.need_torch()
         source.nest(source.statement_of(node), f"with torch.autocast({device}, enabled=False):")
     elif not narrow:
@@ -109,35 +119,29 @@ def clamp_result(program: Program, recipe: Json) -> None:
     source.append(node, f".clamp{'_' if is_in_place(node) else ''}({bounds(recipe)})")
 
 
+def dtype_argument(source: Source, call: ast.Call) -> ast.expr | None:
+    """Of a call that is known to make a narrow tensor; but not `x.dtype`, which will follow x."""
+    given = [keyword.value for keyword in call.keywords if keyword.arg == "dtype"]
+    if name_of(call) in ("to", "type"):
+        given += call.args[-1:]
+    if not given or re.search(r"\.dtype$|device|cuda", source.code(given[0])):
+        return None
+    return given[0]
+
+
 def keep_wide(program: Program, recipe: Json) -> None:
-    """Of the places, those that name a narrow dtype."""
-    found: set[tuple[Source, ast.expr]] = set()
-    for place in program.own(recipe["others"]):
-        source, node = program.at(place, "to")
-        if not isinstance(node, ast.Call):
+    calls = {program.at(place, "to") for place in program.own(recipe["others"])}
+    for source, call in calls:
+        if not program.is_original(source, call):
             continue
-        for part in [node.func, *node.args, *(keyword.value for keyword in node.keywords)]:
-            names = NARROW_METHODS if part is node.func else NARROW_DTYPES
-            if getattr(part, "attr", "") in names or (
-                part is not node.func and is_dtype_variable(part)
-            ):
-                found.add((source, part))
-    if not found:
-        raise Refusal("the narrow dtype is not named in the working folder's code")
-    for source, part in found:
-        if isinstance(part, ast.Attribute) and part.attr in NARROW_DTYPES:
-            end = source.span(part)[1]
-            wide = "float32" if source.is_module(part) else "float"
-            source.edits.append((end - len(part.attr), end, wide))
-        else:
+        if name_of(call) in NARROW_METHODS and isinstance(call, ast.Call):
+            end = source.span(call.func)[1]
+            source.edits.append((end - len(name_of(call)), end, "float"))
+        elif isinstance(call, ast.Call) and (dtype := dtype_argument(source, call)):
             source.need_torch()
-            source.replace(part, "torch.float32")
-
-
-def is_dtype_variable(node: ast.expr) -> bool:
-    """`dtype` or `args.weight_dtype`; but `x.dtype` will follow x."""
-    name = getattr(node, "id", "") or getattr(node, "attr", "")
-    return "dtype" in name.lower() and (isinstance(node, ast.Name) or name != "dtype")
+            source.replace(dtype, "torch.float32")
+    if not program.changes():
+        raise Refusal("the narrow dtype is not named in the working folder's code")
 
 
 def arguments_of(node: ast.Call | ast.BinOp) -> list[ast.expr]:

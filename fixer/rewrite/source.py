@@ -9,6 +9,7 @@ Json = dict[str, Any]
 Node = TypeVar("Node", bound=ast.AST)
 Located = ast.expr | ast.stmt | ast.keyword
 
+HELPER_NAME = "run_in_float32"
 OPERATORS = {
     ast.Add: ("add",),
     ast.Sub: ("sub", "rsub"),
@@ -201,8 +202,9 @@ class Source:
 class Program:
     """The user's files that the trace has met, by their paths from the working folder."""
 
-    def __init__(self, texts: dict[str, str]) -> None:
+    def __init__(self, texts: dict[str, str], originals: dict[str, str]) -> None:
         self.texts = texts
+        self.originals = originals
         self.sources: dict[str, Source] = {}
 
     def __getitem__(self, name: str) -> Source:
@@ -214,10 +216,17 @@ class Program:
 
     def at(self, place: Json, op: str = "") -> tuple[Source, ast.Call | ast.BinOp]:
         source = self[place["file"]]
-        return source, source.expression_at(place, op)
+        node = source.expression_at(place, op)
+        if any(getattr(outer, "name", "") == HELPER_NAME for outer in source.ancestors(node)):
+            raise Refusal("that line is an earlier edit's")
+        return source, node
 
     def own(self, stack: list[Json]) -> list[Json]:
         return [place for place in stack if place["file"] in self.texts]
+
+    def is_original(self, source: Source, node: ast.expr) -> bool:
+        """No earlier edit wrote it."""
+        return source.code(node) in self.originals[source.name].replace("\r\n", "\n")
 
     def changes(self) -> dict[str, str]:
         return {name: source.result() for name, source in self.sources.items() if source.edits}

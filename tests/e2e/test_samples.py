@@ -36,8 +36,11 @@ def test_segmenter(floatscope, each_python):
     assert sorted(history) == [16, 17, 18, 19, 21]
     assert all(1e4 < value < 65504 for value in history.values())
 
-    island, clamp = finding["fixes"]
-    assert (island["kind"], clamp["kind"]) == ("fp32-island", "clamp")
+    island, clamp, wider = finding["fixes"]
+    assert (island["kind"], clamp["kind"], wider["kind"]) == ("fp32-island", "clamp", "bfloat16")
+    assert (island["lossy"], clamp["lossy"]) == (False, True)
+    assert 0 < island["operator_share"] < 0.05
+    assert "enabled=False" in island["code"]
     assert island["modules"] == ["up2.conv1", "up2.act1", "up2.bn1"]
 
     report = traced.report

@@ -34,6 +34,6 @@ model(torch.full((4,), 300.0).half()).sum().backward()
         ),
     ],
 )
-def test_an_island_ends_where_the_values_fit(floatscope, python, expression, island):
-    fixes = floatscope.trace(python, "-c", PROGRAM, expression).only_alarm()["fixes"]
+def test_an_island_ends_where_the_values_fit(floatscope, warm, python, expression, island):
+    fixes = floatscope.trace(*warm(python), "-c", PROGRAM, expression).only_alarm()["fixes"]
     assert fixes[0]["message"] == island
