@@ -13,6 +13,7 @@ BUILDING = "building the adapter for torch"
 # more could take the place of a symbol or a library that the user's program needs.
 C_RUNTIME = {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64"}
 ALLOWED = {
+    "overlay": ({"open", "open64", "fopen", "fopen64"}, C_RUNTIME),
     "preload": ({"cuptiSubscribe", "cuptiSubscribe_v2"}, C_RUNTIME),
     "probe": ({"floatscope_attach", "floatscope_yield_cupti"}, C_RUNTIME | {"libm", "libgcc_s"}),
     "adapter": (
@@ -32,7 +33,7 @@ def assert_allowed(floatscope, library, name):
     assert needed <= needs
 
 
-@pytest.mark.parametrize("name", ["preload", "probe"])
+@pytest.mark.parametrize("name", ["overlay", "preload", "probe"])
 def test_in_process_libraries_keep_to_the_allow_list(floatscope, executable, name):
     library = executable.parents[1] / f"lib/floatscope/libfloatscope_{name}.so"
     assert_allowed(floatscope, library, name)
