@@ -1,5 +1,6 @@
 #include "analyzers/recipes.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
@@ -9,7 +10,7 @@
 namespace floatscope {
 namespace {
 
-constexpr int kMaxHops = 16;
+constexpr int kMaxHopsToACast = 16;
 
 // Autocast would narrow its operands again, or refuse them. A cast in autocast is that of such an
 // operator.
@@ -17,6 +18,23 @@ bool AutocastNarrows(const Node& node) {
   return CudaAutocastRefuses(node) ||
          (node.op->autocast() != trace::DTYPE_NONE &&
           node.NameHas({"mm", "mv", "conv", "linear", "attention", "rnn", "prelu", "to_copy"}));
+}
+
+// The user's own line, if it is as simple as `y = self.conv(x)`.
+std::string WithAutocastOff(const Facts& facts, const Node& node) {
+  const std::vector<report::Location> stack = facts.places.StackOf(*node.site);
+  std::string line = stack.empty() ? "" : stack[0].text();
+  const size_t open = line.find('(');
+  std::string tensor = open != std::string::npos && line.ends_with(')')
+                           ? line.substr(open + 1, line.size() - open - 2)
+                           : "";
+  if (tensor.empty() ||
+      !std::ranges::all_of(tensor, [](char c) { return absl::ascii_isalnum(c) || c == '_'; })) {
+    line = "y = f(x)";
+    tensor = "x";
+  }
+  line.insert(line.size() - 1, ".float()");
+  return absl::StrCat("with torch.autocast(", tensor, ".device.type, enabled=False):\n    ", line);
 }
 
 // An edit of its line would reach other instances too.
@@ -70,8 +88,7 @@ void AddIsland(const Facts& facts, const Node& node, const Node* shore, trace::D
       node.op->autocast() != trace::DTYPE_NONE || node.site->phase() == trace::BACKWARD;
   const bool is_layer = facts.places.IsLayer(*node.site);
   const bool in_child = !facts.trace.modules[node.site->module()].path().empty();
-  const std::string off =
-      "with torch.autocast(x.device.type, enabled=False):\n    y = f(x.float())";
+  const std::string off = WithAutocastOff(facts, node);
   const auto add_line = [&](const Node* back) {
     const std::string plain =
         absl::StrCat("y = f(x.float())", back != nullptr ? ".to(x.dtype)" : "");
@@ -166,7 +183,7 @@ void AddKeepWide(const Facts& facts, const trace::Value& value, bool or_all, rep
   };
   const char* code = "x = x.float()";
   const trace::Value* at = &value;
-  for (int hops = 0; hops < kMaxHops && at != nullptr; ++hops) {
+  for (int hops = 0; hops < kMaxHopsToACast && at != nullptr; ++hops) {
     const auto [writer, written] = facts.graph.SourceOf(*at);
     if (writer == nullptr) break;
     if (is_narrowing(*writer)) {

@@ -39,6 +39,10 @@ absl::StatusOr<fs::path> PrepareFolder(const FixOptions& options) {
         absl::StrCat("cannot create ", folder.string(), ": ", error.message()));
   // They would pass for this search's.
   fs::remove(folder / "fix.patch", error);
+  for (int run = 1; fs::exists(folder / absl::StrCat("run-", run), error); ++run) {
+    PrepareTraceFolder(folder / absl::StrCat("run-", run), true).IgnoreError();
+    fs::remove(folder / absl::StrCat("run-", run) / "output.txt", error);
+  }
   if (!fs::equivalent(folder / "plan.json", options.plan, error))
     fs::remove(folder / "plan.json", error);
   return folder;

@@ -10,7 +10,7 @@
 namespace floatscope::fixer {
 namespace {
 
-constexpr uint32_t kStepsPastTheFault = 10;
+constexpr uint32_t kLeastStepsPastTheFault = 10;
 constexpr uint32_t kStepsOfALevel = 5;
 // A scaler skips now and then, but not this often in a row.
 constexpr uint32_t kSkipsAtTheEnd = 5;
@@ -73,7 +73,7 @@ std::optional<Verdict> JudgeCourse(const Trial& trial) {
                    absl::StrCat("the command failed after ", Counted(steps, "step"))};
   if (!edited.report.complete() && !stopped)
     return Verdict{Verdict::kInconclusive, "the trace is incomplete"};
-  if (stopped ? steps < trial.fault.step() + kStepsPastTheFault
+  if (stopped ? steps < trial.fault.step() + kLeastStepsPastTheFault
               : steps < trial.unedited.report.steps() && steps <= trial.fault.step()) {
     return Verdict{Verdict::kInconclusive, absl::StrCat("it ran only ", Counted(steps, "step"),
                                                         stopped ? "; raise --max-steps" : "")};

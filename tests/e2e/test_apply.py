@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from driver import OVERFLOW, write_plan
+from driver import OVERFLOW, torchrun, write_plan
 
 MAIN = """
 import multiprocessing, subprocess, helper
@@ -30,6 +30,15 @@ def test_edits_reach_every_python_and_leave_no_mark(floatscope, each_python, sta
     edited = floatscope("run", "--apply", plan, "--", each_python, *start, env=WRITES_BYTECODE)
     assert edited.stdout == "new é new\n" * 3 + "WORD = 'é old'\n"
     assert floatscope.succeed(each_python, *start, env=WRITES_BYTECODE) == before
+
+
+def test_edits_reach_every_rank(floatscope, python):
+    floatscope.write("train.py", "import os\nopen('old' + os.environ['RANK'], 'w')\n")
+    plan = write_plan(floatscope, {"train.py": ("old", "new")})
+    floatscope.succeed(
+        floatscope.executable, "run", "--apply", plan, "--", *torchrun(python, 2), "train.py"
+    )
+    assert sorted(file.name for file in floatscope.folder.glob("???[01]")) == ["new0", "new1"]
 
 
 def test_a_finding_quotes_the_edited_line(floatscope, python):

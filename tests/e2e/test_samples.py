@@ -40,7 +40,10 @@ def test_segmenter(floatscope, each_python):
     assert (island["kind"], clamp["kind"], wider["kind"]) == ("fp32-island", "clamp", "bfloat16")
     assert (island["lossy"], clamp["lossy"]) == (False, True)
     assert 0 < island["operator_share"] < 0.05
-    assert "enabled=False" in island["code"]
+    assert island["code"].splitlines() == [
+        "with torch.autocast(up.device.type, enabled=False):",
+        "    up = self.conv1(up.float())",
+    ]
     assert island["modules"] == ["up2.conv1", "up2.act1", "up2.bn1"]
 
     report = traced.report

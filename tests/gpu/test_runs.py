@@ -75,6 +75,13 @@ def test_the_island_cures_the_segmenter(gpu, python):
     gpu.trace(python, SEGMENTER, "--fixed").assert_quiet()
 
 
+def test_fix_cures_the_segmenter(gpu, python):
+    gpu.write("train.py", SEGMENTER.read_text())
+    found = gpu.succeed(gpu.executable, "fix", "--", python, "train.py")
+    assert "cured: the true magnitude is" in found
+    assert "run_in_float32(model.up2.conv1)" in found
+
+
 def test_the_run_computes_the_same_bits(gpu, python):
     traced = gpu.trace(python, "-c", TRAINING)
     traced.assert_quiet()

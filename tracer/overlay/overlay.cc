@@ -100,7 +100,10 @@ __attribute__((constructor)) void Start() {
     const char* copy = std::getenv(name);
     struct stat status;
     if (original == nullptr || copy == nullptr || stat(original, &status) != 0) break;
-    const char* stem = NameIn(original);
+    // A program that sets its own title overwrites its environment.
+    const char* stem = strdup(NameIn(original));
+    copy = strdup(copy);
+    if (stem == nullptr || copy == nullptr) break;
     const char* dot = std::strrchr(stem, '.');
     files[file_count++] = {status.st_dev, status.st_ino, stem,
                            dot != nullptr ? static_cast<size_t>(dot - stem) : std::strlen(stem),
