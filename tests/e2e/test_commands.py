@@ -66,7 +66,8 @@ def test_report_as_text_and_to_a_file(floatscope, python):
         "  op       aten::mul, float16[4]: 4 values are +inf\n"
         "  inputs   finite: input = 300, other = 300\n"
     )
-    assert shlex.split(text.splitlines()[-1]) == ["next:", "floatscope", "layers", "my trace"]
+    again = ["fix", "--", python, "overflow.py"]
+    assert shlex.split(text.splitlines()[-1]) == ["next:", "floatscope", *again]
     assert "\x1b[" in floatscope("report", "--color", "always").stdout
 
     written = floatscope("report", "--format", "json", "-o", "out.json")
