@@ -6,7 +6,6 @@
 namespace floatscope {
 namespace {
 
-constexpr size_t kPointsInALevel = 5;
 constexpr double kConvergedShare = 0.05;
 
 }  // namespace

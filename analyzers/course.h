@@ -18,6 +18,8 @@ using Course = std::vector<Point>;
 // One for each optimizer, or one in all if none was seen.
 std::vector<Course> FindCourses(const ProcessTrace& trace);
 
+inline constexpr size_t kPointsInALevel = 5;
+
 // The median loss of the few points that end at `last`.
 double LevelAt(std::span<const Point> points, size_t last);
 

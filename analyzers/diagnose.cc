@@ -70,7 +70,7 @@ Findings Examine(const Facts& facts, Updates updates) {
   AddSaturation(facts, findings);
   AddAutocastUnsafe(facts, findings);
   AddIdleConstants(facts, findings);
-  AddGradientUnderflow(facts, findings);
+  AddGradientUnderflow(facts, updates, findings);
   AddLostUpdates(facts, findings);
   if (!ran_away) AddLowHeadroom(facts, findings);
   return findings;

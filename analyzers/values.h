@@ -18,6 +18,9 @@ inline double LimitOf(trace::DType dtype) { return FormatOf(dtype).limit(); }
 // It has float32's range, or more.
 inline bool IsWide(trace::DType dtype) { return LimitOf(dtype) > 1e38; }
 
+// It has 16 bits or fewer. bfloat16 is both wide and narrow: it has the range, and not the digits.
+inline bool IsNarrow(const trace::Value& value) { return FormatOf(value.dtype()).bytes <= 2; }
+
 inline double HeadroomBits(trace::DType dtype, double max_abs) {
   return std::log2(LimitOf(dtype)) - std::log2(max_abs);
 }

@@ -33,7 +33,6 @@ void AddWritten(const Facts& facts, Outcome& outcome) {
 void AddCourse(const ProcessTrace& trace, Outcome& outcome) {
   const Course course = FindCourses(trace).front();
   if (course.empty() || !outcome.levels.empty()) return;
-  outcome.has_updates = true;
   outcome.initial_level = InitialLevel(course);
   for (size_t i = 0; i < course.size(); ++i) {
     outcome.levels[course[i].step] = LevelAt(course, i);

@@ -35,8 +35,7 @@ struct Outcome {
   bool failed = false;  // The command ended with an error status or a signal.
   std::string python;   // The interpreter; empty for a native program.
   double initial_level = 0;
-  std::map<uint32_t, double> levels;  // By step.
-  bool has_updates = false;
+  std::map<uint32_t, double> levels;     // By step.
   std::optional<uint32_t> last_applied;  // The last step whose update was not skipped.
   std::vector<Written> written;
   std::map<std::string, std::set<uint32_t>> lines;  // That an operator's stack passed through.

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "analyzers/course.h"
 #include "analyzers/words.h"
 #include "fixer/plan.h"
 #include "kernels/formats.h"
@@ -11,7 +12,6 @@ namespace floatscope::fixer {
 namespace {
 
 constexpr uint32_t kLeastStepsPastTheFault = 10;
-constexpr uint32_t kStepsOfALevel = 5;
 // A scaler skips now and then, but not this often in a row.
 constexpr uint32_t kSkipsAtTheEnd = 5;
 // The loss of one batch is noisy, and a bound is rounded.
@@ -78,7 +78,7 @@ std::optional<Verdict> JudgeCourse(const Trial& trial) {
     return Verdict{Verdict::kInconclusive, absl::StrCat("it ran only ", Counted(steps, "step"),
                                                         stopped ? "; raise --max-steps" : "")};
   }
-  if (!edited.has_updates) return std::nullopt;
+  if (edited.levels.empty()) return std::nullopt;
   if (!edited.last_applied ||
       *edited.last_applied + kSkipsAtTheEnd < edited.levels.rbegin()->first) {
     return Verdict{Verdict::kFailed, "its updates were skipped"};
@@ -89,7 +89,7 @@ std::optional<Verdict> JudgeCourse(const Trial& trial) {
   const double after = edited.LevelBefore(UINT32_MAX);
   // Exact arithmetic is not to blame for harder data, so long as the model goes on learning.
   const bool exact = !trial.plan.lossy() && !trial.recipe.action().empty();
-  const bool learns = after < edited.LevelBefore(trial.fault.step() + kStepsOfALevel) / 2;
+  const bool learns = after < edited.LevelBefore(trial.fault.step() + kPointsInALevel) / 2;
   if (after > before + kLossTolerance * std::abs(before) && !(exact && learns)) {
     return Verdict{Verdict::kFailed, absl::StrCat("the loss is finite, but went from ",
                                                   Number(before), " to ", Number(after))};
@@ -136,7 +136,7 @@ Verdict Judge(const Trial& trial) {
   }
   if (trial.fault.confidence() == "likely") absl::StrAppend(&reason, "that confirms the cause; ");
   absl::StrAppend(&reason, Counted(trial.edited.report.steps(), "step"), " with no fault");
-  if (trial.edited.has_updates)
+  if (!trial.edited.levels.empty())
     absl::StrAppend(&reason, ", to a loss of ", Number(trial.edited.LevelBefore(UINT32_MAX)));
   return {trial.plan.lossy() ? Verdict::kMitigated : Verdict::kCured, reason};
 }

@@ -88,7 +88,7 @@ std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint3
   return underflow;
 }
 
-report::Finding Describe(const Facts& facts, const Underflow& underflow) {
+report::Finding Describe(const Facts& facts, Updates updates, const Underflow& underflow) {
   const trace::Site& site = facts.trace.sites[underflow.series->site];
   const Format& format = FormatOf(underflow.series->dtype);
   const trace::Step& step = facts.trace.StepAt(underflow.first->step);
@@ -108,9 +108,7 @@ report::Finding Describe(const Facts& facts, const Underflow& underflow) {
       finding, "loss-scale",
       step.has_scale() ? "give the GradScaler a larger init_scale, or a shorter growth_interval"
                        : "scale the loss, with torch.amp.GradScaler");
-  const std::vector<KeptUpdate> updates =
-      step.has_scale() ? std::vector<KeptUpdate>() : FindUpdates(facts);
-  if (!updates.empty() && !updates[0].seeds.empty()) {
+  if (!step.has_scale() && !updates.empty() && !updates[0].seeds.empty()) {
     const char* code = "scaler.scale(loss).backward()\nscaler.step(optimizer)\nscaler.update()";
     AddOthers(facts, *updates[0].node->site,
               AddRecipe(facts, *updates[0].seeds[0].node->site, "scale_loss", code, fix));
@@ -121,7 +119,7 @@ report::Finding Describe(const Facts& facts, const Underflow& underflow) {
 
 }  // namespace
 
-void AddGradientUnderflow(const Facts& facts, Findings& findings) {
+void AddGradientUnderflow(const Facts& facts, Updates updates, Findings& findings) {
   const uint32_t end = std::min(StepOfFirstError(findings), StepOfConvergence(facts.trace));
   std::vector<Underflow> found;
   for (const auto& [key, series] : facts.ranges.all()) {
@@ -135,7 +133,7 @@ void AddGradientUnderflow(const Facts& facts, Findings& findings) {
   std::stable_sort(found.begin(), found.end(), [](const Underflow& a, const Underflow& b) {
     return a.first->first_step < b.first->first_step;
   });
-  report::Finding& finding = findings.emplace_back(Describe(facts, found[0]));
+  report::Finding& finding = findings.emplace_back(Describe(facts, updates, found[0]));
   std::vector<std::string> others;
   for (const Underflow& other : std::span(found).subspan(1)) {
     AddOnce(others, facts.places.Label(facts.trace.sites[other.series->site]));

@@ -36,15 +36,12 @@ namespace {
 
 // Whether rounding can have put the operand at the pole.
 void AddPrecision(const Facts& facts, const Link& origin, report::Finding& finding) {
-  const auto is_narrow = [](const trace::Value& value) {
-    return FormatOf(value.dtype()).bytes <= 2;
-  };
   const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
   const auto has_zeros = [](const trace::Value& value) { return value.stats().zeros() != 0; };
-  bool narrow = is_narrow(*origin.value);
+  bool narrow = IsNarrow(*origin.value);
   std::vector<const Node*> underflows;
   for (const Stage& stage : stages) {
-    narrow |= is_narrow(*stage.value);
+    narrow |= IsNarrow(*stage.value);
     if (has_zeros(*stage.value) && std::ranges::none_of(stage.node->op->inputs(), has_zeros) &&
         !facts.masks.Of(stage.node->op->inputs().empty() ? *stage.value : stage.node->op->inputs(0))
              .low) {

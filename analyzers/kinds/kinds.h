@@ -68,7 +68,7 @@ void AddDivergence(const Facts& facts, Updates updates, const Runaway& runaway, 
 void AddSaturation(const Facts& facts, Findings& findings);
 void AddAutocastUnsafe(const Facts& facts, Findings& findings);
 void AddIdleConstants(const Facts& facts, Findings& findings);
-void AddGradientUnderflow(const Facts& facts, Findings& findings);
+void AddGradientUnderflow(const Facts& facts, Updates updates, Findings& findings);
 void AddLostUpdates(const Facts& facts, Findings& findings);
 void AddLowHeadroom(const Facts& facts, Findings& findings);
 

@@ -51,8 +51,6 @@ bool IsLogLike(const Node& node) {
          absl::StartsWith(node.site->node(), "Log") || absl::StartsWith(node.site->node(), "Atanh");
 }
 
-bool IsNarrow(const trace::Value& value) { return FormatOf(value.dtype()).bytes <= 2; }
-
 // Its zeros are not those of a mask.
 bool IsProbability(const Facts& facts, const Node& node, const trace::Value& output) {
   return node.Is({"sigmoid", "softmax", "tanh"}) && IsNarrow(output) &&

@@ -106,7 +106,7 @@ void Describe(const Facts& facts, const Node& node, const trace::Value& output, 
   // A constant that is kept in a narrow tensor is gone before this line.
   const bool is_number =
       std::ranges::count(node.op->scalars(), guard.constant, &trace::Scalar::value) != 0;
-  if (format.bytes <= 2 && !in_optimizer && is_number) {
+  if (IsNarrow(output) && !in_optimizer && is_number) {
     report::Fix& fix =
         AddFix(finding, "fp32-island",
                "convert to float32 before this line, and stay there through what it guards");
@@ -160,7 +160,7 @@ void AddIdleConstants(const Facts& facts, Findings& findings) {
   SiteSet seen;
   for (const Node& node : facts.graph.nodes()) {
     if (node.op->outputs().empty() || node.site->phase() == trace::BACKWARD ||
-        FormatOf(node.op->outputs(0).dtype()).bytes > 2 || !node.NameHas({"clamp", "add"}) ||
+        !IsNarrow(node.op->outputs(0)) || !node.NameHas({"clamp", "add"}) ||
         seen.contains(node.site)) {
       continue;
     }
