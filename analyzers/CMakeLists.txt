@@ -1,12 +1,27 @@
 add_library(floatscope_analyzers STATIC
   accumulators.cc
   autocast.cc
+  chains.cc
+  check/gate.cc
+  check/margins.cc
   course.cc
   diagnose.cc
+  diff/align.cc
+  diff/diff.cc
+  diff/dtypes.cc
+  diff/gaps.cc
+  diff/values.cc
   evidence.cc
   findings.cc
+  forecast/calls.cc
+  forecast/forecast.cc
+  forecast/gradients.cc
+  forecast/ranges.cc
+  forecast/widths.cc
   graph.cc
+  guards.cc
   harms.cc
+  headroom.cc
   island.cc
   kinds/autocast_unsafe.cc
   kinds/bad_input.cc
@@ -26,6 +41,7 @@ add_library(floatscope_analyzers STATIC
   kinds/unseen_origin.cc
   kinds/vanishing_constant.cc
   layers.cc
+  loss_scales.cc
   masks.cc
   merge.cc
   places.cc
@@ -37,6 +53,7 @@ add_library(floatscope_analyzers STATIC
   runaway.cc
   skips.cc
   trails.cc
+  trend.cc
   updates.cc
   words.cc)
 target_link_libraries(floatscope_analyzers PUBLIC floatscope_proto)

@@ -7,50 +7,47 @@
 namespace floatscope {
 namespace {
 
-// In-place forms are never autocast.
-bool CudaAutocastWidens(const Node& node) {
-  return !node.site->op().ends_with('_') && node.Is({"acos",
-                                                     "asin",
-                                                     "cosh",
-                                                     "sinh",
-                                                     "tan",
-                                                     "erfinv",
-                                                     "exp",
-                                                     "expm1",
-                                                     "log",
-                                                     "log10",
-                                                     "log2",
-                                                     "log1p",
-                                                     "pow",
-                                                     "reciprocal",
-                                                     "rsqrt",
-                                                     "softplus",
-                                                     "sum",
-                                                     "cumsum",
-                                                     "cumprod",
-                                                     "prod",
-                                                     "norm",
-                                                     "renorm",
-                                                     "logsumexp",
-                                                     "softmax",
-                                                     "log_softmax",
-                                                     "linalg_vector_norm",
-                                                     "native_layer_norm",
-                                                     "native_group_norm",
-                                                     "mse_loss",
-                                                     "smooth_l1_loss",
-                                                     "huber_loss",
-                                                     "cdist_forward",
-                                                     "binary_cross_entropy_with_logits"});
-}
+// Which operators have a rule is in the trace, from the user's own torch. These are the ones whose
+// rule, on any device that has one, is not float32.
+// clang-format off
+constexpr auto kLowered = std::to_array<std::string_view>({
+    "addbmm", "addmm", "addmm_activation", "addmv", "addr", "baddbmm", "bmm", "chain_matmul",
+    "conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d",
+    "conv_transpose3d", "convolution", "cudnn_convolution", "cudnn_convolution_transpose",
+    "cudnn_rnn", "einsum", "gru_cell", "linalg_multi_dot", "linalg_vecdot", "linear", "lstm_cell",
+    "matmul", "miopen_rnn", "mkldnn_rnn_layer", "mm", "mv", "native_multi_head_attention", "prelu",
+    "rnn_relu_cell", "rnn_tanh_cell", "scaled_dot_product_attention",
+    "scaled_dot_product_flash_attention", "thnn_fused_gru_cell", "thnn_fused_lstm_cell"});
+constexpr auto kPromotedOnCuda = std::to_array<std::string_view>({
+    "addcdiv", "addcmul", "atan2", "bilinear", "cat", "cross", "dot", "grid_sampler", "index_put",
+    "scatter_add", "stack", "tensordot", "vdot"});
+constexpr auto kPromotedOnCpu = std::to_array<std::string_view>({"cat", "index_copy", "stack"});
+// clang-format on
 
 }  // namespace
+
+Policy PolicyOf(const trace::Site& site, bool on_cuda) {
+  // Where autocast is on, or on a GPU, other operators take the place of these.
+  if (site.op() == "aten::mkldnn_rnn_layer" || site.op() == "aten::_cudnn_rnn" ||
+      site.op() == "aten::_native_multi_head_attention" ||
+      site.op() == "aten::_transformer_encoder_layer_fwd") {
+    return Policy::kLower;
+  }
+  const std::string_view name =
+      BaseName(on_cuda ? site.cuda_autocast_op() : site.cpu_autocast_op());
+  if (name.empty()) return Policy::kNone;
+  if (on_cuda && name == "binary_cross_entropy") return Policy::kRefuse;
+  if (std::ranges::count(kLowered, name) != 0) return Policy::kLower;
+  const auto promoted = on_cuda ? std::ranges::count(kPromotedOnCuda, name)
+                                : std::ranges::count(kPromotedOnCpu, name);
+  return promoted != 0 ? Policy::kPromote : Policy::kWiden;
+}
 
 void AddCudaCaveat(std::span<const Node* const> nodes, report::Finding& finding) {
   for (const Node* node : nodes) {
     const trace::Operator& op = *node->op;
     if (op.device() != "cpu" || op.outputs().empty() || op.autocast() != op.outputs(0).dtype() ||
-        node->site->phase() != trace::FORWARD || !CudaAutocastWidens(*node)) {
+        node->site->phase() != trace::FORWARD || PolicyOf(*node->site, true) != Policy::kWiden) {
       continue;
     }
     // bfloat16 has float32's range already.

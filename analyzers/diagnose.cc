@@ -78,7 +78,8 @@ Findings Examine(const Facts& facts, Updates updates) {
 
 }  // namespace
 
-absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
+absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder,
+                                        const FactsVisitor& visit) {
   absl::StatusOr<Run> run = Run::Open(folder);
   if (!run.ok()) return run.status();
   report::Report report;
@@ -93,17 +94,23 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder) {
     const std::vector<KeptUpdate> updates = FindUpdates(facts);
     replicas.Add(facts, updates);
     AddSkips(facts, report);
+    if (visit) visit(facts);
     Findings own = Examine(facts, updates);
     std::move(own.begin(), own.end(), std::back_inserter(findings));
   });
   if (!read.ok()) return read;
 
   for (const std::string& spot : run->blind_spots) AddOnce(*coverage.mutable_blind_spots(), spot);
-  for (const std::string& loss : run->losses) AddOnce(*coverage.mutable_blind_spots(), loss);
+  for (const std::string& loss : run->losses) {
+    AddOnce(*coverage.mutable_blind_spots(), loss);
+    AddOnce(*coverage.mutable_losses(), loss);
+  }
   report.set_schema_version(kReportSchemaVersion);
   report.set_ranks(ranks.size());
   report.set_complete(run->losses.empty());
   *report.mutable_command() = run->command.arguments();
+  report.set_working_directory(run->command.working_directory());
+  report.set_command_failed(run->failed);
   replicas.AddRankDivergence(findings);
   for (report::Finding& finding : Merge(std::move(findings)))
     *report.add_findings() = std::move(finding);

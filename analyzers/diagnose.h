@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 
 #include "absl/status/statusor.h"
 #include "proto/report.pb.h"
@@ -10,6 +11,11 @@ namespace floatscope {
 
 inline constexpr uint32_t kReportSchemaVersion = 1;
 
-absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder);
+struct Facts;
+// Gets each process in turn, so that another analysis need not read the trace again.
+using FactsVisitor = std::function<void(const Facts&)>;
+
+absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder,
+                                        const FactsVisitor& visit = nullptr);
 
 }  // namespace floatscope

@@ -5,26 +5,24 @@
 #include "analyzers/values.h"
 
 namespace floatscope {
-namespace {
-
-void SetPeak(const Facts& facts, const Series& series, report::Layer& layer) {
-  const trace::Site& site = facts.trace.sites[series.site];
+report::Layer LayerOf(const Facts& facts, const trace::Site& site, trace::DType dtype,
+                      double max_abs, uint32_t step) {
   const trace::Module& module = facts.trace.modules[site.module()];
+  report::Layer layer;
   layer.set_module(module.path());
   layer.set_root(module.root_type());
   layer.set_type(module.type());
-  layer.set_dtype(NameOf(series.dtype));
-  layer.set_max_abs(series.overall.max_abs);
-  layer.set_headroom_bits(series.headroom_bits());
-  layer.set_step(series.overall.step);
+  layer.set_dtype(NameOf(dtype));
+  layer.set_max_abs(max_abs);
+  layer.set_headroom_bits(HeadroomBits(dtype, max_abs));
+  layer.set_step(step);
   layer.set_rank(facts.trace.process.rank());
   layer.set_op(site.op());
+  layer.set_phase(PhaseName(site.phase()));
   const std::vector<report::Location> stack = facts.places.StackOf(site);
-  layer.clear_source();
   if (!stack.empty()) *layer.mutable_source() = stack.front();
+  return layer;
 }
-
-}  // namespace
 
 absl::StatusOr<report::Layers> MeasureLayers(const std::filesystem::path& folder) {
   absl::StatusOr<Run> run = Run::Open(folder);
@@ -41,9 +39,13 @@ absl::StatusOr<report::Layers> MeasureLayers(const std::filesystem::path& folder
       report::Layer*& row = rows[{module.root_type(), module.root_ordinal(), module.path()}];
       const bool first = row == nullptr;
       if (first) row = layers.add_layers();
-      if (first || series.headroom_bits() < row->headroom_bits()) SetPeak(facts, series, *row);
-      row->set_inf_values(row->inf_values() + static_cast<double>(series.overall.infinities));
-      row->set_nan_values(row->nan_values() + static_cast<double>(series.overall.nan));
+      const double infinities = row->inf_values() + static_cast<double>(series.overall.infinities);
+      const double nan = row->nan_values() + static_cast<double>(series.overall.nan);
+      if (first || series.headroom_bits() < row->headroom_bits()) {
+        *row = LayerOf(facts, site, series.dtype, series.overall.max_abs, series.overall.step);
+      }
+      row->set_inf_values(infinities);
+      row->set_nan_values(nan);
     }
   });
   if (!read.ok()) return read;

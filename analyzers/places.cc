@@ -3,6 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "analyzers/graph.h"
+#include "analyzers/words.h"
 
 namespace floatscope {
 namespace {
@@ -64,7 +65,7 @@ std::string Places::LineOf(const trace::Site& site) const {
 
 void Places::Locate(const trace::Site& site, report::Finding& finding) const {
   finding.set_rank(trace_.process.rank());
-  finding.set_phase(absl::AsciiStrToLower(trace::Phase_Name(site.phase())));
+  finding.set_phase(PhaseName(site.phase()));
   finding.set_op(site.op());
   finding.clear_root();
   finding.clear_module();
@@ -81,18 +82,14 @@ void Places::Locate(const trace::Site& site, report::Finding& finding) const {
 
 std::string Places::Label(const trace::Site& site) const {
   const trace::Module& module = trace_.modules[site.module()];
-  const std::string& path = module.path();
-  if (path.empty()) return OperatorName(site);
-  // In running text, a child of a Sequential would pass for a number.
-  return absl::ascii_isdigit(path[0]) ? absl::StrCat(module.root_type(), ".", path) : path;
+  return module.path().empty() ? OperatorName(site) : ModuleName(module.root_type(), module.path());
 }
 
 std::string Places::Subject(const trace::Site& site) const {
   const trace::Module& module = trace_.modules[site.module()];
   std::string op = absl::StrCat("`", OperatorName(site), "`");
   if (site.module() == 0) return op;
-  const std::string owner =
-      absl::StrCat("`", module.path().empty() ? module.root_type() : Label(site), "`");
+  const std::string owner = absl::StrCat("`", ModuleName(module.root_type(), module.path()), "`");
   const bool whole =
       site.phase() == trace::FORWARD && IsLayer(site) && OperatorName(site) != "cast";
   return whole ? owner : absl::StrCat(op, " in ", owner);
@@ -129,6 +126,10 @@ std::string Places::StateName(uint32_t state) const {
 bool Places::IsInScaler(const trace::Site& site) const {
   const trace::Frame& frame = trace_.frames[site.stack()];
   return frame.internal() && frame.file().ends_with("grad_scaler.py");
+}
+
+std::string PhaseName(trace::Phase phase) {
+  return absl::AsciiStrToLower(trace::Phase_Name(phase));
 }
 
 std::string Spelled(const report::Location& location) {

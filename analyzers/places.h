@@ -53,6 +53,9 @@ std::string WrittenName(const trace::Site& site);
 // "pow", "cast".
 std::string OperatorName(const trace::Site& site);
 
+// "forward".
+std::string PhaseName(trace::Phase phase);
+
 // "train.py:41", or "train (main)" for code with no line table.
 std::string Spelled(const report::Location& location);
 

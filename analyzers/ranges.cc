@@ -23,7 +23,10 @@ Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
           .addends = range.addends(),
           .absorbed = range.absorbed(),
           .expected_nonzero = range.expected_nonzero(),
-          .flushed = range.flushed()};
+          .flushed = range.flushed(),
+          .zeros = range.zeros(),
+          .min = masked.low ? 0 : range.min(),
+          .max = masked.high ? 0 : range.max()};
 
       Series& series = series_[{range.site(), range.dtype(), range.argument()}];
       series.site = range.site();

@@ -22,6 +22,9 @@ struct Peak {
   double absorbed = 0;
   double expected_nonzero = 0;
   double flushed = 0;
+  uint64_t zeros = 0;
+  double min = 0;  // An end that is a mask is 0.
+  double max = 0;
 };
 
 // What one site wrote to one argument in one type.

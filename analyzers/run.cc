@@ -36,6 +36,17 @@ absl::Status Read(const fs::path& file, ProcessTrace& trace, std::vector<std::st
   return absl::OkStatus();
 }
 
+void NoteMissingRanks(uint32_t world_size, Run& run) {
+  constexpr uint32_t kMostRanks = 1 << 20;  // The size is the environment's word.
+  std::vector<std::string> missing;
+  for (uint32_t rank = 0; rank < std::min(world_size, kMostRanks); ++rank) {
+    if (!run.process_files.contains(rank)) missing.push_back(absl::StrCat(rank));
+  }
+  if (missing.empty()) return;
+  run.losses.push_back(absl::StrCat(missing.size() == 1 ? "rank " : "ranks ", Listed(missing, 8),
+                                    " of ", world_size, " left no trace in this folder"));
+}
+
 }  // namespace
 
 void ProcessTrace::Add(trace::Packet& packet) {
@@ -73,6 +84,9 @@ void ProcessTrace::Add(trace::Packet& packet) {
     case trace::Packet::kWindow:
       windows.push_back(std::move(*packet.mutable_window()));
       break;
+    case trace::Packet::kHistograms:
+      histograms.push_back(std::move(*packet.mutable_histograms()));
+      break;
     case trace::Packet::kStep:
       steps[packet.step().step()] = packet.step();
       break;
@@ -102,14 +116,18 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
   Run run;
   size_t recorders = 0;
   size_t expected_processes = 0;
+  uint32_t world_size = 0;
   for (const fs::path& file : *files) {
     std::optional<trace::Command> command;
-    const auto find_command = [&](trace::Packet& packet) {
+    trace::Process process;
+    const auto find_owner = [&](trace::Packet& packet) {
       if (packet.has_command()) command = packet.command();
+      if (packet.has_process()) process = packet.process();
     };
-    if (const auto start = ReadTraceFile(file, find_command, 1); !start.ok()) return start.status();
+    if (const auto start = ReadTraceFile(file, find_owner, 1); !start.ok()) return start.status();
     if (!command) {
-      run.process_files.push_back(file);
+      run.process_files.emplace(process.rank(), file);
+      if (process.has_rank()) world_size = std::max(world_size, process.world_size());
       continue;
     }
     ++recorders;
@@ -131,6 +149,7 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
   if (recorders == 0 || run.process_files.size() < expected_processes) {
     run.losses.emplace_back("trace files are missing from the folder");
   }
+  NoteMissingRanks(world_size, run);
   if (run.process_files.empty() && run.losses.empty()) {
     run.losses.emplace_back(
         "no process ran a torch operator under the tracer; `env -i`, sudo, a container or a "
@@ -139,11 +158,17 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
   return run;
 }
 
+absl::StatusOr<ProcessTrace> Run::ReadProcess(const fs::path& file) {
+  ProcessTrace trace;
+  if (absl::Status read = Read(file, trace, losses); !read.ok()) return read;
+  return trace;
+}
+
 absl::Status Run::ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit) {
-  for (const fs::path& file : process_files) {
-    ProcessTrace trace;
-    if (absl::Status read = Read(file, trace, losses); !read.ok()) return read;
-    visit(trace);
+  for (const auto& [rank, file] : process_files) {
+    const absl::StatusOr<ProcessTrace> trace = ReadProcess(file);
+    if (!trace.ok()) return trace.status();
+    visit(*trace);
   }
   return absl::OkStatus();
 }

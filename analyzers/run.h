@@ -42,6 +42,7 @@ struct ProcessTrace {
   std::vector<trace::Gpu> gpus;
   std::vector<trace::Segment> segments;
   std::vector<trace::Window> windows;
+  std::vector<trace::Histograms> histograms;
   std::map<uint32_t, trace::Step> steps;
   std::vector<trace::BlindSpot> blind_spots;
   std::optional<trace::End> end;
@@ -50,7 +51,8 @@ struct ProcessTrace {
 struct Run {
   static absl::StatusOr<Run> Open(const std::filesystem::path& folder);
 
-  // Adds to `losses` as it meets files that are cut short.
+  // These add to `losses` as they meet files that are cut short.
+  absl::StatusOr<ProcessTrace> ReadProcess(const std::filesystem::path& file);
   absl::Status ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit);
 
   trace::Command command;
@@ -58,7 +60,7 @@ struct Run {
   bool killed = false;                   // With a signal.
   std::vector<std::string> losses;       // Why the trace is not the whole run.
   std::vector<std::string> blind_spots;  // Those that are no loss, and no one process's.
-  std::vector<std::filesystem::path> process_files;
+  std::multimap<uint32_t, std::filesystem::path> process_files;  // By rank.
 };
 
 }  // namespace floatscope

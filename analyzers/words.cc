@@ -1,6 +1,9 @@
 #include "analyzers/words.h"
 
+#include <fnmatch.h>
+
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -37,6 +40,33 @@ std::string Listed(const std::vector<std::string>& items, size_t most) {
   return absl::StrCat(
       absl::StrJoin(items.begin(), items.begin() + static_cast<ptrdiff_t>(leading), ", "), " and ",
       items.size() > most ? Grouped(items.size() - leading) + " more" : items.back());
+}
+
+std::string Nearest(const std::string& word, const std::vector<std::string>& options) {
+  return std::ranges::min(options, {}, [&](const std::string& option) {
+    std::vector<size_t> edits(option.size() + 1);
+    std::iota(edits.begin(), edits.end(), 0);
+    for (const char letter : word) {
+      size_t diagonal = edits[0]++;
+      for (size_t i = 1; i < edits.size(); ++i) {
+        const size_t replaced = diagonal + (absl::ascii_tolower(letter) == option[i - 1] ? 0 : 1);
+        diagonal = edits[i];
+        edits[i] = std::min({replaced, edits[i] + 1, edits[i - 1] + 1});
+      }
+    }
+    return edits.back();
+  });
+}
+
+std::string ModuleName(const std::string& root, const std::string& path) {
+  if (path.empty()) return root;
+  return absl::ascii_isdigit(path[0]) ? absl::StrCat(root, ".", path) : path;
+}
+
+bool MatchesModule(const std::string& pattern, const std::string& root, const std::string& path) {
+  const std::string whole = path.empty() ? root : absl::StrCat(root, ".", path);
+  return fnmatch(pattern.c_str(), path.c_str(), 0) == 0 ||
+         fnmatch(pattern.c_str(), whole.c_str(), 0) == 0;
 }
 
 std::string ShortKernelName(const std::string& name) {

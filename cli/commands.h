@@ -39,6 +39,9 @@ struct FixOptions {
 // Returns the status to exit with.
 int FixCommand(const FixOptions& options, ColorChoice color);
 
+inline const std::vector<std::string> kReportFormats = {"text", "json", "markdown", "sarif",
+                                                        "junit"};
+
 struct ReadOptions {
   std::string folder;
   std::string format = "text";
@@ -46,6 +49,30 @@ struct ReadOptions {
 };
 absl::Status ReportCommand(const ReadOptions& options, ColorChoice color);
 absl::Status LayersCommand(const ReadOptions& options, ColorChoice color);
+
+struct ForecastOptions {
+  std::string dtype;
+  std::string rules = "cuda";
+  std::optional<double> margin_bits;
+};
+absl::Status ForecastCommand(const ReadOptions& options, const ForecastOptions& own,
+                             ColorChoice color);
+
+absl::Status DiffCommand(const ReadOptions& options, const std::string& other, ColorChoice color);
+
+struct CheckOptions {
+  std::string config;
+  std::optional<std::string> baseline;
+  std::optional<std::string> new_baseline;
+  std::string fail_on;
+  std::optional<double> min_headroom_bits;
+  std::optional<double> tolerance_bits;
+  std::optional<double> within_bits;
+  std::vector<std::string> also;  // FORMAT=FILE.
+};
+// Traces `run.command` first, unless that is empty. Returns the status to exit with.
+int CheckCommand(const ReadOptions& reading, const CheckOptions& options, const RunOptions& run,
+                 ColorChoice color);
 
 // Lists the kinds if `kind` is empty.
 absl::Status ExplainCommand(const std::string& kind);

@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 
+#include "absl/strings/numbers.h"
 #include "cli/child.h"
 #include "cli/commands.h"
 
@@ -57,18 +58,23 @@ CLI::App* AddFix(CLI::App& app, FixOptions& options) {
   return fix;
 }
 
+// The options of `run` that `check` has too.
+void AddTracing(CLI::App& app, RunOptions& options) {
+  app.add_flag("--force", options.force, "Replace a trace in DIR; other files are left alone");
+  app.add_option("--every", options.every, "Scan every Nth step; the loss is watched in all")
+      ->option_text("N");
+  app.add_option("--steps", options.steps, "Scan from step A up to, but not including, B")
+      ->option_text("A:B");
+  app.add_flag("--eager", options.eager, "Turn torch.compile off, to see inside compiled regions");
+  app.add_flag("--no-cupti", options.no_cupti, "Leave CUPTI to other tools; kernels get no names");
+}
+
 CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   CLI::App* run = app.add_subcommand("run", "Trace an unmodified command, then diagnose it");
   run->add_option("-o,--output", options.folder,
                   "Write the trace here (default: a new folder in floatscope-runs)")
       ->option_text("DIR");
-  run->add_flag("--force", options.force, "Replace a trace in DIR; other files are left alone");
-  run->add_option("--every", options.every, "Scan every Nth step; the loss is watched in all")
-      ->option_text("N");
-  run->add_option("--steps", options.steps, "Scan from step A up to, but not including, B")
-      ->option_text("A:B");
-  run->add_flag("--eager", options.eager, "Turn torch.compile off, to see inside compiled regions");
-  run->add_flag("--no-cupti", options.no_cupti, "Leave CUPTI to other tools; kernels get no names");
+  AddTracing(*run, options);
   run->add_flag("--stop-on-error", options.stop_on_error,
                 "End the command at the first harmful event, and exit with 1");
   run->add_option("--apply", options.plan,
@@ -86,17 +92,124 @@ CLI::App* AddRun(CLI::App& app, RunOptions& options) {
   return run;
 }
 
+void AddOutput(CLI::App& app, const std::vector<std::string>& formats, ReadOptions& options) {
+  app.add_option("--format", options.format, "Default: " + formats[0])
+      ->transform(CLI::IsMember(formats, CLI::ignore_case))
+      ->option_text(CLI::detail::join(formats, "|"));
+  app.add_option("-o,--output", options.output, "Write to FILE, not to standard output")
+      ->option_text("FILE");
+}
+
 CLI::App* AddReader(CLI::App& app, const char* name, const char* description,
                     const std::vector<std::string>& formats, ReadOptions& options) {
   CLI::App* reader = app.add_subcommand(name, description);
   reader->add_option("DIR", options.folder, "A trace folder (default: the latest run from here)")
       ->option_text(" ");
-  reader->add_option("--format", options.format, "Default: text")
-      ->transform(CLI::IsMember(formats, CLI::ignore_case))
-      ->option_text(CLI::detail::join(formats, "|"));
-  reader->add_option("-o,--output", options.output, "Write to FILE, not to standard output")
-      ->option_text("FILE");
+  AddOutput(*reader, formats, options);
   return reader;
+}
+
+// An unset variable in a script must not pass for a choice.
+std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
+
+void AddBits(CLI::App& app, const char* name, std::optional<double>& bits,
+             const char* description) {
+  app.add_option(name, bits, description)
+      ->check([](const std::string& text) {
+        double number = 0;
+        const bool valid = absl::SimpleAtod(text, &number) && number >= 0 && std::isfinite(number);
+        return valid ? "" : "it takes a number of bits from 0, not `" + text + "`";
+      })
+      ->option_text("BITS");
+}
+
+CLI::App* AddCheck(CLI::App& app, ReadOptions& reading, CheckOptions& options, RunOptions& run) {
+  CLI::App* check = AddReader(app, "check", "Fail on findings or on lost headroom, as a gate in CI",
+                              kReportFormats, reading);
+  check->add_option("--also", options.also, "Write another format too; may be repeated")
+      ->allow_extra_args(false)
+      ->option_text("FORMAT=FILE");
+  check
+      ->add_option("--baseline", options.baseline,
+                   "Fail on lost headroom and new warnings, against FILE")
+      ->check(RefuseEmpty)
+      ->option_text("FILE");
+  check->add_option("--write-baseline", options.new_baseline, "Record this run as a baseline")
+      ->check(RefuseEmpty)
+      ->option_text("FILE");
+  AddBits(*check, "--min-headroom", options.min_headroom_bits, "Fail if any layer has less");
+  AddBits(*check, "--tolerance", options.tolerance_bits,
+          "What a layer may lose against the baseline (default: 1)");
+  AddBits(*check, "--within", options.within_bits,
+          "A loss counts only with less than this left (default: 4)");
+  check->add_option("--fail-on", options.fail_on, "Default: error")
+      ->transform(CLI::IsMember({"error", "warning"}, CLI::ignore_case))
+      ->option_text("error|warning");
+  check
+      ->add_option("--config", options.config,
+                   "Default: the nearest floatscope.toml or pyproject.toml")
+      ->check(RefuseEmpty)
+      ->option_text("FILE");
+  AddTracing(*check, run);
+  check->footer(
+      "It reads a trace, or traces the command that follows -- into DIR:\n"
+      "  floatscope check --write-baseline baseline.toml -- python train.py\n"
+      "  floatscope check --baseline baseline.toml -- python train.py\n\n"
+      "The exit status is 0 if it passed, 1 if it failed, and 2 if it could not judge.");
+  return check;
+}
+
+CLI::App* AddForecast(CLI::App& app, ReadOptions& reading, ForecastOptions& options) {
+  CLI::App* forecast =
+      AddReader(app, "forecast", "Tell what would overflow or underflow in a narrower type",
+                kReportFormats, reading);
+  forecast->add_option("--to", options.dtype, "float16, bfloat16, or float8's e4m3 or e5m2")
+      ->required()
+      ->option_text("DTYPE");
+  forecast
+      ->add_option("--rules", options.rules,
+                   "Whose autocast, or half for a cast model (default: cuda)")
+      ->transform(CLI::IsMember({"cuda", "cpu", "half"}, CLI::ignore_case))
+      ->option_text("cuda|cpu|half");
+  AddBits(*forecast, "--margin", options.margin_bits,
+          "Warn of layers with less headroom (default: 2)");
+  forecast->footer(
+      "Trace a few steps in float32 or bfloat16 first:\n"
+      "  floatscope run --max-steps 20 -- python train.py\n  floatscope forecast --to float16");
+  return forecast;
+}
+
+CLI::App* AddDiff(CLI::App& app, ReadOptions& reading, std::string& other) {
+  CLI::App* diff = app.add_subcommand("diff", "Show where two runs part");
+  diff->add_option("DIR_A", reading.folder, "The trace of the better or earlier run")
+      ->required()
+      ->check(RefuseEmpty)
+      ->option_text(" ");
+  diff->add_option("DIR_B", other, "The other, with the same seed and data")
+      ->required()
+      ->check(RefuseEmpty)
+      ->option_text(" ");
+  AddOutput(*diff, kReportFormats, reading);
+  return diff;
+}
+
+int ExitStatus(const absl::Status& status) {
+  if (!status.ok()) Say(std::string(status.message()));
+  return status.ok() ? 0 : kFailure;
+}
+
+// The command that a subcommand is to wrap; `after` is what the parser was not given.
+absl::StatusOr<std::vector<std::string>> CommandOf(const CLI::App& wrapper,
+                                                   const std::vector<std::string>& after) {
+  std::vector<std::string> command = wrapper.remaining();
+  if (!command.empty() && command[0].starts_with('-')) {
+    return absl::InvalidArgumentError("`" + wrapper.get_name() + "` has no option " + command[0]);
+  }
+  command.insert(command.end(), after.begin() + (command.empty() && !after.empty() ? 1 : 0),
+                 after.end());
+  if (!command.empty()) return command;
+  return absl::InvalidArgumentError("no command was given, as in `floatscope " +
+                                    wrapper.get_name() + " -- python train.py`");
 }
 
 int Main(std::vector<std::string> words) {
@@ -106,23 +219,43 @@ int Main(std::vector<std::string> words) {
   app.get_formatter()->column_width(31);
   RunOptions run_options;
   FixOptions fix_options;
-  ReadOptions read_options;
-  std::string kind;
-  std::string python;
+  ReadOptions reading;
+  CheckOptions check_options;
+  ForecastOptions forecast_options;
+  std::string word;  // The one more that some subcommands take.
   std::string color_name = "auto";
+  ColorChoice color = ColorChoice::kAuto;
+  std::map<const CLI::App*, std::function<int()>> actions;
+
   CLI::App* run = AddRun(app, run_options);
+  actions[run] = [&] { return RunCommand(run_options, color); };
   CLI::App* fix = AddFix(app, fix_options);
-  CLI::App* report =
-      AddReader(app, "report", "Print a trace's findings", {"text", "json"}, read_options);
-  CLI::App* layers = AddReader(app, "layers", "List each module's range and headroom, worst first",
-                               {"text", "json", "csv"}, read_options);
+  actions[fix] = [&] { return FixCommand(fix_options, color); };
+  actions[AddReader(app, "report", "Print a trace's findings", kReportFormats, reading)] = [&] {
+    return ExitStatus(ReportCommand(reading, color));
+  };
+  actions[AddReader(app, "layers", "List each module's range and headroom, worst first",
+                    {"text", "json", "csv"}, reading)] = [&] {
+    return ExitStatus(LayersCommand(reading, color));
+  };
+  CLI::App* check = AddCheck(app, reading, check_options, run_options);
+  actions[check] = [&] { return CheckCommand(reading, check_options, run_options, color); };
+  actions[AddForecast(app, reading, forecast_options)] = [&] {
+    return ExitStatus(ForecastCommand(reading, forecast_options, color));
+  };
+  actions[AddDiff(app, reading, word)] = [&] {
+    return ExitStatus(DiffCommand(reading, word, color));
+  };
   CLI::App* explain = app.add_subcommand("explain", "Print the manual page of a kind of finding");
-  explain->add_option("KIND", kind, "Such as overflow; without it, the kinds are listed")
+  explain->add_option("KIND", word, "Such as overflow; without it, the kinds are listed")
       ->option_text(" ");
+  actions[explain] = [&] { return ExitStatus(ExplainCommand(word)); };
   CLI::App* doctor = app.add_subcommand("doctor", "Test this installation");
-  doctor->add_option("--python", python, "The interpreter to test with (default: the one on PATH)")
+  doctor->add_option("--python", word, "The interpreter to test with (default: the one on PATH)")
       ->option_text("EXE");
-  for (CLI::App* each : {&app, run, fix, report, layers, explain, doctor})
+  actions[doctor] = [&] { return ExitStatus(DoctorCommand(word, color)); };
+  AddColor(app, color_name);
+  for (CLI::App* each : app.get_subcommands([](CLI::App*) { return true; }))
     AddColor(*each, color_name);
   // Set last, since subcommands would inherit it.
   app.footer(
@@ -130,10 +263,10 @@ int Main(std::vector<std::string> words) {
       "`floatscope SUBCOMMAND --help` lists a subcommand's options.");
 
   // What follows `--` is kept from the parser, which would give a meaning to `[a,b]` or `++`.
-  const auto dashes = std::find(
-      std::ranges::find_if(words, [](auto& word) { return word == "run" || word == "fix"; }),
-      words.end(), "--");
-  const std::vector<std::string> after(dashes, words.end());
+  const auto wraps = [](const std::string& name) {
+    return name == "run" || name == "fix" || name == "check";
+  };
+  const auto dashes = std::find(std::ranges::find_if(words, wraps), words.end(), "--");
   const auto refuse = [&](const std::string& problem) {
     const auto chosen = app.get_subcommands();
     Say(problem + "; see `floatscope " + (chosen.empty() ? "" : chosen[0]->get_name() + " ") +
@@ -145,34 +278,23 @@ int Main(std::vector<std::string> words) {
   } catch (const CLI::ParseError& error) {
     return error.get_exit_code() == 0 ? app.exit(error) : refuse(error.what());
   }
-  const ColorChoice color = color_name == "always"  ? ColorChoice::kAlways
-                            : color_name == "never" ? ColorChoice::kNever
-                                                    : ColorChoice::kAuto;
-  if (run->parsed() || fix->parsed()) {
-    const CLI::App& wrapper = run->parsed() ? *run : *fix;
-    std::vector<std::string> command = wrapper.remaining();
-    if (!command.empty() && command[0].starts_with('-')) {
-      return refuse("`" + wrapper.get_name() + "` has no option " + command[0]);
-    }
-    command.insert(command.end(), after.begin() + (command.empty() && !after.empty() ? 1 : 0),
-                   after.end());
-    if (command.empty()) {
-      return refuse("no command was given, as in `floatscope " + wrapper.get_name() +
-                    " -- python train.py`");
-    }
-    run_options.command = fix_options.command = command;
-    return run->parsed() ? RunCommand(run_options, color) : FixCommand(fix_options, color);
-  }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();
     return kFailure;
   }
-  const absl::Status status = report->parsed()    ? ReportCommand(read_options, color)
-                              : layers->parsed()  ? LayersCommand(read_options, color)
-                              : explain->parsed() ? ExplainCommand(kind)
-                                                  : DoctorCommand(python, color);
-  if (!status.ok()) Say(std::string(status.message()));
-  return status.ok() ? 0 : kFailure;
+  if (color_name != "auto")
+    color = color_name == "always" ? ColorChoice::kAlways : ColorChoice::kNever;
+  const CLI::App* chosen = app.get_subcommands()[0];
+  if (chosen == run || chosen == fix || (chosen == check && dashes != words.end())) {
+    const auto command = CommandOf(*chosen, {dashes, words.end()});
+    if (!command.ok()) return refuse(std::string(command.status().message()));
+    run_options.command = fix_options.command = *command;
+  } else if (chosen == check) {
+    for (const char* name : {"--force", "--every", "--steps", "--eager", "--no-cupti"}) {
+      if (check->count(name) != 0) return refuse(name + std::string(" needs a command, after --"));
+    }
+  }
+  return actions.at(chosen)();
 }
 
 }  // namespace

@@ -1,15 +1,13 @@
 #include "analyzers/diagnose.h"
-#include "cli/formats/formats.h"
 #include "cli/reading.h"
 
 namespace floatscope::cli {
 
 absl::Status ReportCommand(const ReadOptions& options, ColorChoice color) {
-  return ReadAndWrite(options, color, Diagnose,
-                      [&](const report::Report& report, const auto& folder, Palette palette) {
-                        return options.format == "json" ? AsJson(report)
-                                                        : ReportAsText(report, folder, palette);
-                      });
+  const absl::StatusOr<std::filesystem::path> folder = FindTrace(options.folder);
+  if (!folder.ok()) return folder.status();
+  const absl::StatusOr<report::Report> report = Diagnose(*folder);
+  return report.ok() ? WriteReport(*report, *folder, options, color) : report.status();
 }
 
 }  // namespace floatscope::cli

@@ -41,6 +41,9 @@ floatscope_require(HIGHWAY_INCLUDE_DIR Highway libhwy-dev libhwy)
 find_package(CLI11 CONFIG QUIET)
 floatscope_require(CLI11_FOUND CLI11 libcli11-dev cli11)
 
+find_path(TOML11_INCLUDE_DIR toml.hpp)
+floatscope_require(TOML11_INCLUDE_DIR toml11 libtoml11-dev toml11)
+
 if(FLOATSCOPE_TESTS)
   find_package(Catch2 CONFIG QUIET)
   floatscope_require(Catch2_FOUND Catch2 catch2 catch2)

@@ -50,6 +50,7 @@ struct Operands {
 struct Wishes {
   bool sum_of_squares = false;  // Only of a dense tensor.
   Operands operands{};
+  bool only_exponents = false;  // On a GPU: its Exponents, in place of all else.
 };
 
 // Rounding matters in 16 bits, and what accumulates is dense.

@@ -11,6 +11,9 @@ namespace floatscope {
 
 std::string AsJson(const google::protobuf::Message& message);
 
+// With its quotes. `text` is UTF-8.
+std::string JsonString(const std::string& text);
+
 // Fields that the message does not have are passed over.
 absl::Status FromJson(const std::string& json, google::protobuf::Message& message);
 

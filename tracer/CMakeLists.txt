@@ -66,6 +66,7 @@ add_library(floatscope_recorder STATIC
   recorder/arguments.cc
   recorder/definitions.cc
   recorder/gradients.cc
+  recorder/histograms.cc
   recorder/joiner.cc
   recorder/process_log.cc
   recorder/recorder.cc

@@ -33,13 +33,16 @@ extern const Kind kLowHeadroom;
 extern const Kind kAutocastUnsafe;
 extern const Kind kForeignKernel;
 extern const Kind kUnseenOrigin;
+extern const Kind kHeadroomRegression;
+extern const Kind kDtypeChange;
+extern const Kind kNumericalChange;
 
 inline constexpr std::array kKinds = {
-    &kOverflow,       &kInvalidOperation,  &kVanishingConstant, &kBadInput,
-    &kSaturation,     &kGradientUnderflow, &kLostUpdate,        &kUnnormalizedAccumulation,
-    &kStaleGradients, &kLossScaleCollapse, &kLossScaleMisuse,   &kDivergence,
-    &kRankDivergence, &kLowHeadroom,       &kAutocastUnsafe,    &kForeignKernel,
-    &kUnseenOrigin};
+    &kOverflow,       &kInvalidOperation,   &kVanishingConstant, &kBadInput,
+    &kSaturation,     &kGradientUnderflow,  &kLostUpdate,        &kUnnormalizedAccumulation,
+    &kStaleGradients, &kLossScaleCollapse,  &kLossScaleMisuse,   &kDivergence,
+    &kRankDivergence, &kLowHeadroom,        &kAutocastUnsafe,    &kForeignKernel,
+    &kUnseenOrigin,   &kHeadroomRegression, &kDtypeChange,       &kNumericalChange};
 
 // For a non-finite value that did harm. Each is given a finding that has its step and the origin's
 // place, and adds its kind, message, fixes and the evidence about the origin.

@@ -3,14 +3,18 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "analyzers/chains.h"
 #include "analyzers/evidence.h"
+#include "analyzers/headroom.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/trend.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
 namespace floatscope {
 
-const Kind kLowHeadroom = {"low-headroom", "a value is near its dtype's limit",
+const Kind kLowHeadroom = {"low-headroom",
+                           "a value is near its dtype's limit, or on course to reach it",
                            R"(What it is
   Headroom is log2(the dtype's limit / the largest finite magnitude seen), in
   bits. A site with less than 2 bits overflows if its values grow fourfold.
@@ -23,6 +27,9 @@ When it is reported
   As a warning, once for each chain of operators that hand such values on.
   Masks, loss-scaled gradients and float8 casts, which aim at the top of the
   range, do not count. `floatscope layers` lists every module's headroom.
+  Also with up to 10 bits left, when the largest value has grown steadily and
+  would reach the limit within 8 times the run's length. The steps left follow
+  from the curve that fits best, so a change of rate or data voids them.
 
 What to do
   Run the layer and what follows it in float32, up to the next normalisation,
@@ -32,20 +39,6 @@ What to do
 namespace {
 
 constexpr double kLowBits = 2;
-
-bool LossIsScaled(const Facts& facts) {
-  for (const auto& [number, step] : facts.trace.steps) {
-    if (step.has_scale()) return true;
-  }
-  for (const Node& node : facts.graph.nodes()) {  // By hand: (loss * 1024).backward().
-    if (!node.op->seeds_backward() || node.op->inputs().empty()) continue;
-    const Node* writer = facts.graph.WriterOf(node.op->inputs(0).id());
-    if (writer != nullptr && writer->Is({"mul"}) && writer->Scalar("other").value_or(0) > 1) {
-      return true;
-    }
-  }
-  return false;
-}
 
 // In a step that breaks, much comes near the limit, and the error says why.
 bool IsLowOnlyBesideErrors(const Series& series, const std::vector<report::Finding>& findings) {
@@ -57,61 +50,51 @@ bool IsLowOnlyBesideErrors(const Series& series, const std::vector<report::Findi
   });
 }
 
+struct Concern {
+  // Those that are on course to overflow come first.
+  auto urgency() const {
+    return std::pair(trend ? trend->steps_left : INFINITY, series->headroom_bits());
+  }
+
+  const Series* series;
+  std::optional<Trend> trend;
+};
+
 // By site.
-std::map<uint32_t, const Series*> LowSeries(const Facts& facts) {
-  const bool scaled = LossIsScaled(facts);
-  std::map<uint32_t, const Series*> low;
-  for (const auto& [key, series] : facts.ranges.all()) {
-    const trace::Site& site = facts.trace.sites[series.site];
-    if (series.headroom_bits() >= kLowBits || FormatOf(series.dtype).bytes == 1 ||
-        (scaled && site.phase() == trace::BACKWARD) || facts.places.IsInScaler(site)) {
-      continue;
-    }
-    const Series*& worst = low[series.site];
-    if (worst == nullptr || series.headroom_bits() < worst->headroom_bits()) worst = &series;
+std::map<uint32_t, Concern> FindConcerns(const Facts& facts, bool broke) {
+  std::map<uint32_t, Concern> concerns;
+  for (const Series* series : SeriesWithHeadroom(facts)) {
+    const Concern concern{series, broke ? std::nullopt : FindTrend(*series)};
+    if (series->headroom_bits() >= kLowBits && !concern.trend) continue;
+    Concern& worst = concerns.try_emplace(series->site, concern).first->second;
+    if (concern.urgency() < worst.urgency()) worst = concern;
   }
-  return low;
+  return concerns;
 }
 
-// The sites among `low` that hand values to one another, each chain in order of first use.
-std::vector<std::set<uint32_t>> Chains(const Facts& facts,
-                                       const std::map<uint32_t, const Series*>& low) {
-  std::map<uint32_t, std::set<uint32_t>> neighbours;
-  const auto join = [&](uint32_t a, uint32_t b) {
-    neighbours[a].insert(b);
-    neighbours[b].insert(a);
-  };
-  std::map<std::string, uint32_t> lines;
-  for (const auto& [id, series] : low) {
-    join(id, lines.try_emplace(facts.places.LineOf(facts.trace.sites[id]), id).first->second);
-  }
-  for (const Node& node : facts.graph.nodes()) {
-    if (!low.contains(node.op->site())) continue;
-    for (const trace::Value& output : node.op->outputs()) {
-      for (const Node* reader : facts.graph.ReadersOf(output.id())) {
-        if (low.contains(reader->op->site())) join(node.op->site(), reader->op->site());
-      }
-    }
-  }
-  std::vector<std::set<uint32_t>> chains;
-  std::set<uint32_t> seen;
-  for (const auto& [first, series] : low) {
-    if (!seen.insert(first).second) continue;
-    std::set<uint32_t>& chain = chains.emplace_back();
-    for (std::vector pending = {first}; !pending.empty();) {
-      const uint32_t site = pending.back();
-      pending.pop_back();
-      chain.insert(site);
-      for (const uint32_t next : neighbours[site]) {
-        if (seen.insert(next).second) pending.push_back(next);
-      }
-    }
-  }
-  return chains;
+// To two digits, since it is an estimate.
+std::string Roughly(double steps) {
+  const double unit = std::pow(10, std::max(0.0, std::floor(std::log10(steps)) - 1));
+  return Counted(std::llround(std::round(steps / unit) * unit), "step");
 }
 
-report::Finding Describe(const Facts& facts, const Series& series,
+void DescribeTrend(const Facts& facts, const Series& series, const Trend& trend,
+                   report::Finding& finding) {
+  finding.set_confidence("likely");
+  finding.set_steps_left(trend.steps_left);
+  finding.set_step(trend.last_step);
+  finding.set_message(absl::StrCat("output of ",
+                                   facts.places.Subject(facts.trace.sites[series.site]),
+                                   " keeps growing, and had about ", Roughly(trend.steps_left),
+                                   " left to the ", finding.dtype(), " limit"));
+  AddEvidence(finding, "growth",
+              absl::StrCat("from ", Number(trend.first_value), " at step ", trend.first_step,
+                           " to ", Number(trend.last_value), " at step ", trend.last_step));
+}
+
+report::Finding Describe(const Facts& facts, const Concern& concern,
                          const std::set<uint32_t>& chain) {
+  const Series& series = *concern.series;
   const trace::Site& site = facts.trace.sites[series.site];
   report::Finding finding = NewFinding(facts, site, "warning", series.overall.step);
   finding.set_kind(std::string(kLowHeadroom.name));
@@ -123,13 +106,9 @@ report::Finding Describe(const Facts& facts, const Series& series,
   AddEvidence(finding, "op",
               absl::StrCat(site.op(), ": up to ", Number(series.overall.max_abs), " of ",
                            Number(LimitOf(series.dtype))));
-  AddHistory(series, series.overall.step, finding);
-  std::vector<std::string> others;
-  for (const uint32_t other : chain) {
-    const std::string label = facts.places.Label(facts.trace.sites[other]);
-    if (label != facts.places.Label(site)) AddOnce(others, label);
-  }
-  AddEvidence(finding, "also", Listed(others));
+  if (concern.trend) DescribeTrend(facts, series, *concern.trend, finding);
+  AddHistory(series, finding.step(), finding);
+  AddRestOfChain(facts, site, chain, finding);
   if (!IsWide(series.dtype)) {
     AddFix(finding, "fp32-island",
            absl::StrCat("run ", facts.places.Subject(site),
@@ -141,16 +120,18 @@ report::Finding Describe(const Facts& facts, const Series& series,
 }  // namespace
 
 void AddLowHeadroom(const Facts& facts, std::vector<report::Finding>& findings) {
-  const std::map<uint32_t, const Series*> low = LowSeries(facts);
-  for (const std::set<uint32_t>& chain : Chains(facts, low)) {
-    const Series* worst = low.at(*chain.begin());
+  const std::map<uint32_t, Concern> concerns = FindConcerns(facts, FirstError(findings) != nullptr);
+  std::set<uint32_t> sites;
+  for (const auto& [site, concern] : concerns) sites.insert(site);
+  for (const std::set<uint32_t>& chain : FindChains(facts, sites)) {
+    const Concern* worst = &concerns.at(*chain.begin());
     bool overflowed = false;  // Then it has a finding already.
     for (const uint32_t site : chain) {
-      const Series* series = low.at(site);
-      overflowed |= series->overall.infinities != 0;
-      if (series->headroom_bits() < worst->headroom_bits()) worst = series;
+      const Concern& concern = concerns.at(site);
+      overflowed |= concern.series->overall.infinities != 0;
+      if (concern.urgency() < worst->urgency()) worst = &concern;
     }
-    if (!overflowed && !IsLowOnlyBesideErrors(*worst, findings)) {
+    if (!overflowed && (worst->trend || !IsLowOnlyBesideErrors(*worst->series, findings))) {
       findings.push_back(Describe(facts, *worst, chain));
     }
   }

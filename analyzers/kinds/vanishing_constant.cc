@@ -2,6 +2,7 @@
 #include "absl/strings/str_format.h"
 #include "analyzers/autocast.h"
 #include "analyzers/evidence.h"
+#include "analyzers/guards.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/poles.h"
 #include "analyzers/recipes.h"
@@ -35,69 +36,26 @@ What to do
 
 namespace {
 
-// Only a constant as near as this to 0 or 1 is there to keep something from it.
-constexpr double kLargestEpsilon = 0.01;
-
-struct Guard {
-  double constant;
-  double rounded;
-};
-
-// Its numbers, and its tensors of one element as they were before any cast.
-std::vector<double> ConstantsOf(const Graph& graph, const Node& node, const trace::Value& output) {
-  std::vector<double> constants;
-  for (const trace::Scalar& scalar : node.op->scalars()) {
-    if (scalar.argument() != "alpha") constants.push_back(scalar.value());
-  }
-  for (const trace::Value* input : node.InputsOf(output)) {
-    if (input->stats().count() != 1 || input->argument() == "self") continue;
-    const Node* writer = graph.SourceOf(*input).first;
-    if (writer != nullptr && !writer->IsCopy()) continue;
-    if (writer != nullptr && !writer->op->inputs().empty()) input = &writer->op->inputs(0);
-    constants.push_back(input->stats().max());
-  }
-  return constants;
-}
-
-std::optional<Guard> VoidGuardIn(const Graph& graph, const Node& node, const trace::Value& output) {
-  const bool scales = node.Is({"mul", "div"});
-  if (!scales && !node.NameHas({"clamp", "fill", "full"}) &&
-      !node.Is(
-          {"add", "sub", "rsub", "maximum", "minimum", "where", "scalar_tensor", "threshold"})) {
-    return std::nullopt;
-  }
-  for (const double constant : ConstantsOf(graph, node, output)) {
-    const Guard guard{constant, FormatOf(output.dtype()).Round(constant)};
-    const bool at_pole = guard.rounded == 0 ? !scales : std::abs(guard.rounded) == 1;
+std::optional<Guard> FailedGuardIn(const Graph& graph, const Node& node,
+                                   const trace::Value& output) {
+  for (const Guard guard : VoidGuardsIn(graph, node, output, FormatOf(output.dtype()))) {
     // A bound that no value has reached is not the one that failed.
-    const bool reached = !node.NameHas({"clamp"}) ||
-                         (guard.rounded == 0 ? output.stats().zeros() != 0 : MaxAbs(output) == 1);
-    if (at_pole && reached && guard.constant != guard.rounded &&
-        std::abs(guard.constant - guard.rounded) < kLargestEpsilon) {
+    if (!node.NameHas({"clamp"}) ||
+        (guard.rounded == 0 ? output.stats().zeros() != 0 : MaxAbs(output) == 1)) {
       return guard;
     }
   }
   return std::nullopt;
 }
 
-std::string Spell(Guard guard) {
-  if (guard.rounded == 0) return Number(guard.constant);
-  const double gap = guard.constant - guard.rounded;
-  return absl::StrCat(Number(guard.rounded), gap < 0 ? " - " : " + ", Number(std::abs(gap)));
-}
-
 void Describe(const Facts& facts, const Node& node, const trace::Value& output, Guard guard,
               const Node* guarded, report::Finding& finding) {
-  const Format& format = FormatOf(output.dtype());
   const bool in_optimizer = node.site->phase() == trace::OPTIMIZER;
   facts.places.Locate(*node.site, finding);
   finding.set_kind(std::string(kVanishingConstant.name));
   finding.set_dtype(NameOf(output.dtype()));
-  finding.set_message(absl::StrCat(
-      in_optimizer
-          ? "the optimizer's epsilon of " + Spell(guard)
-          : absl::StrCat("the constant ", Spell(guard), " of ", facts.places.Subject(*node.site)),
-      " is ", Number(guard.rounded), " in ", finding.dtype()));
+  finding.set_message(absl::StrCat(SubjectOf(guard, facts.places, *node.site), " is ",
+                                   Number(guard.rounded), " in ", finding.dtype()));
   const uint64_t zeros = output.stats().zeros();
   AddEvidence(
       finding, "op",
@@ -112,9 +70,7 @@ void Describe(const Facts& facts, const Node& node, const trace::Value& output, 
                "convert to float32 before this line, and stay there through what it guards");
     AddIsland(facts, node, guarded, output.dtype(), {}, fix);
   }
-  const double least =
-      guard.rounded == 0 ? format.min_normal() : std::ldexp(1, -format.mantissa_bits);
-  const double epsilon = std::pow(10, std::ceil(std::log10(least)));
+  const double epsilon = EpsilonFor(guard, FormatOf(output.dtype()));
   report::Fix& fix = AddFix(finding, "epsilon",
                             absl::StrFormat("use an epsilon that %s can hold there, such as %s",
                                             finding.dtype(), Number(epsilon)));
@@ -137,7 +93,8 @@ bool DescribeVanishingConstant(const Facts& facts, const Link& origin, report::F
   if (origin.cause != Cause::kInvalid || !origin.written) return false;
   const std::vector<Stage> stages = StagesBefore(facts.graph, *origin.node, *origin.value);
   for (size_t i = 0; i < stages.size(); ++i) {
-    const std::optional<Guard> guard = VoidGuardIn(facts.graph, *stages[i].node, *stages[i].value);
+    const std::optional<Guard> guard =
+        FailedGuardIn(facts.graph, *stages[i].node, *stages[i].value);
     if (!guard) continue;
     Describe(facts, *stages[i].node, *stages[i].value, *guard,
              origin.node->site->phase() == trace::FORWARD ? origin.node : nullptr, finding);
@@ -164,7 +121,7 @@ void AddIdleConstants(const Facts& facts, Findings& findings) {
         seen.contains(node.site)) {
       continue;
     }
-    const std::optional<Guard> guard = VoidGuardIn(facts.graph, node, node.op->outputs(0));
+    const std::optional<Guard> guard = FailedGuardIn(facts.graph, node, node.op->outputs(0));
     if (!guard) continue;
     seen.insert(node.site);
     report::Finding& note = findings.emplace_back(NewFinding(facts, *node.site, "note", node.step));

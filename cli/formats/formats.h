@@ -2,8 +2,10 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 
+#include "cli/formats/outline.h"
 #include "cli/terminal.h"
 #include "proto/json.h"
 #include "proto/report.pb.h"
@@ -16,6 +18,14 @@ std::string FindingAsText(const report::Finding& finding, bool with_rank, bool i
 // `folder` holds the trace, and is named in the command to run next.
 std::string ReportAsText(const report::Report& report, const std::filesystem::path& folder,
                          Palette palette);
+
+std::string ReportAsMarkdown(const report::Report& report, const std::filesystem::path& folder);
+std::string ReportAsSarif(const report::Report& report);
+std::string ReportAsJunit(const report::Report& report);
+// As workflow commands of GitHub Actions.
+std::string ReportAsAnnotations(const report::Report& report);
+
+std::string TableAsText(const Table& table, Palette palette, size_t most_rows = SIZE_MAX);
 
 std::string LayersAsText(const report::Layers& layers, Palette palette);
 std::string LayersAsCsv(const report::Layers& layers);

@@ -2,7 +2,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "analyzers/places.h"
-#include "analyzers/words.h"
 #include "cli/formats/formats.h"
 
 namespace floatscope::cli {
@@ -10,24 +9,14 @@ namespace {
 
 // The rest get their headline and place only.
 constexpr int kFindingsInFull = 5;
-constexpr int kSkipsListed = 3;
-
-bool IsInLibrary(const report::Location& location) {
-  return std::filesystem::path(location.file()).is_absolute();
-}
+constexpr size_t kRowsListed = 10;
 
 std::string Headline(const report::Finding& finding, bool with_rank, Palette palette) {
   const std::string tag = Printable(absl::StrCat(finding.severity(), "[", finding.kind(), "]"));
-  const std::string text = absl::StrCat(": ", finding.message(), " at step ", finding.step(),
-                                        finding.has_micro_batch() && finding.growth().empty()
-                                            ? absl::StrCat(", micro-batch ", finding.micro_batch())
-                                            : "",
-                                        with_rank ? absl::StrCat(" on rank ", finding.rank()) : "",
-                                        " (", finding.phase(), ")");
   return absl::StrCat(finding.severity() == "error"     ? palette.Red(tag)
                       : finding.severity() == "warning" ? palette.Yellow(tag)
                                                         : palette.Bold(tag),
-                      palette.Bold(Printable(text)), "\n");
+                      palette.Bold(": " + Printable(HeadlineOf(finding, with_rank))), "\n");
 }
 
 std::string Place(const char* arrow, const report::Location& location, Palette palette) {
@@ -37,23 +26,20 @@ std::string Place(const char* arrow, const report::Location& location, Palette p
   return text;
 }
 
+std::string Labelled(const std::string& label, const std::string& text, Palette palette) {
+  return absl::StrCat("  ", palette.Cyan(absl::StrFormat("%-8s", label)), " ", Printable(text),
+                      "\n");
+}
+
 std::string Details(const report::Finding& finding, Palette palette) {
   std::string text;
-  if (IsInLibrary(finding.source())) {
-    const auto own = std::find_if_not(finding.stack().begin(), finding.stack().end(), IsInLibrary);
-    if (own != finding.stack().end()) text += Place("via", *own, palette);
-  }
-  for (const report::Evidence& evidence : finding.evidence()) {
-    absl::StrAppend(&text, "  ", palette.Cyan(absl::StrFormat("%-8s", evidence.label())), " ",
-                    Printable(evidence.text()), "\n");
-  }
+  if (finding.has_source() && OwnLineOf(finding) != &finding.source())
+    text += Place("via", *OwnLineOf(finding), palette);
+  for (const report::Evidence& evidence : finding.evidence())
+    text += Labelled(evidence.label(), evidence.text(), palette);
   const char* lead = "";
   for (const report::Fix& fix : finding.fixes()) {
-    absl::StrAppend(&text, "  ", palette.Green("help:"), " ", lead, Printable(fix.message()),
-                    fix.has_operator_share() ? absl::StrFormat(" (%.2g%% of the step's operators)",
-                                                               100 * fix.operator_share())
-                                             : "",
-                    fix.lossy() ? " (lossy)" : "", "\n");
+    absl::StrAppend(&text, "  ", palette.Green("help:"), " ", lead, Printable(HelpOf(fix)), "\n");
     const std::string code = *lead == 0 ? fix.code() : "";
     for (const absl::string_view line : absl::StrSplit(code, '\n', absl::SkipEmpty())) {
       absl::StrAppend(&text, "          ", Printable(std::string(line)), "\n");
@@ -63,52 +49,17 @@ std::string Details(const report::Finding& finding, Palette palette) {
   return text;
 }
 
-std::string Skips(const report::Report& report, const report::Skips& skips) {
-  std::vector<std::string> steps;
-  for (const uint32_t step : skips.steps()) steps.push_back(absl::StrCat(step));
-  steps.resize(skips.count());
-  const std::string text = absl::StrCat(
-      "skipped: step", steps.size() > 1 ? "s " : " ", Listed(steps, 6), ", for ", skips.subject(),
-      " (", skips.phase(), skips.has_source() ? ", " + Spelled(skips.source()) : "",
-      report.ranks() > 1 ? absl::StrCat(", rank ", skips.rank()) : "", ")");
-  return Printable(text) + "\n";
-}
-
-std::string Summary(const report::Report& report, Palette palette) {
-  const report::Coverage& coverage = report.coverage();
-  const bool quiet = std::all_of(report.findings().begin(), report.findings().end(),
-                                 [](const auto& finding) { return finding.severity() == "note"; });
-  std::string text;
-  if (coverage.tensors() == 0) {
-    text = palette.Yellow("nothing was checked") + "\n";
-  } else {
-    if (quiet) {
-      const bool whole = report.complete() && coverage.blind_spots().empty();
-      text = whole ? palette.Green("no problem found\n") : "no problem found in what was seen\n";
-    }
-    absl::StrAppend(&text, "checked ",
-                    Counted(static_cast<uint64_t>(coverage.tensors()), "tensor"));
-    if (report.steps() != 0) {
-      const bool all = coverage.steps_scanned() == report.steps();
-      absl::StrAppend(&text, " in ", all ? "" : Grouped(coverage.steps_scanned()) + " of ",
-                      Counted(report.steps(), "step"));
-    }
-    if (report.ranks() > 1) absl::StrAppend(&text, " on ", Counted(report.ranks(), "rank"));
-    if (coverage.skipped_updates() != 0) {
-      absl::StrAppend(&text, "; the scaler skipped ",
-                      Counted(coverage.skipped_updates(), "update"));
-    }
-    absl::StrAppend(
-        &text, "; ",
-        report.complete() ? "nothing was dropped" : palette.Yellow("the trace is incomplete"),
-        "\n");
-  }
-  for (int i = 0; i < std::min(report.skips_size(), kSkipsListed); ++i)
-    text += Skips(report, report.skips(i));
-  for (const std::string& spot : coverage.blind_spots()) {
-    absl::StrAppend(&text, "blind spot: ", Printable(spot), "\n");
-  }
-  return text;
+std::string VerdictLine(const report::Report& report, Palette palette) {
+  const auto [tone, words] = VerdictOf(report);
+  // The findings above have said it.
+  if (SubcommandOf(report) == "report" && !report.findings().empty() && tone >= Verdict::kDoubtful)
+    return "";
+  const std::string text = Printable(words);
+  return (tone == Verdict::kGood       ? palette.Green(text)
+          : tone == Verdict::kBad      ? palette.Red(text)
+          : tone == Verdict::kDoubtful ? palette.Yellow(text)
+                                       : text) +
+         "\n";
 }
 
 }  // namespace
@@ -117,7 +68,8 @@ std::string FindingAsText(const report::Finding& finding, bool with_rank, bool i
                           Palette palette) {
   std::string text = Headline(finding, with_rank, palette);
   if (finding.has_source()) text += Place("-->", finding.source(), palette);
-  return in_full ? text + Details(finding, palette) : text;
+  if (finding.has_gate()) text += Labelled(finding.gate(), finding.gate_reason(), palette);
+  return in_full && finding.gate() != "suppressed" ? text + Details(finding, palette) : text;
 }
 
 std::string ReportAsText(const report::Report& report, const std::filesystem::path& folder,
@@ -127,18 +79,16 @@ std::string ReportAsText(const report::Report& report, const std::filesystem::pa
   for (const report::Finding& finding : report.findings()) {
     text += FindingAsText(finding, report.ranks() > 1, shown++ < kFindingsInFull, palette) + "\n";
   }
-  text += Summary(report, palette);
-  const std::string name = folder.string();
-  std::string next = "layers " + ShellWord(name.starts_with('-') ? "./" + name : name);
-  if (report.coverage().tensors() == 0) next = "doctor";
-  if (!report.findings().empty() && report.findings(0).severity() != "note" &&
-      std::ranges::any_of(report.findings(0).fixes(),
-                          [](auto& fix) { return !fix.recipes().empty(); }) &&
-      report.findings(0).source().file().ends_with(".py")) {
-    next = "fix --";
-    for (const std::string& word : report.command()) absl::StrAppend(&next, " ", ShellWord(word));
+  for (const Section& section : SectionsOf(report)) {
+    absl::StrAppend(&text, palette.Cyan(section.title), "\n");
+    for (const std::string& line : section.lines) absl::StrAppend(&text, Printable(line), "\n");
+    if (!section.table.rows.empty()) text += TableAsText(section.table, palette, kRowsListed);
+    text += "\n";
   }
-  return absl::StrCat(text, "next: floatscope ", Printable(next), "\n");
+  text += VerdictLine(report, palette);
+  for (const std::string& line : CoverageOf(report)) absl::StrAppend(&text, Printable(line), "\n");
+  const std::string next = NextCommand(report, folder);
+  return next.empty() ? text : absl::StrCat(text, "next: ", Printable(next), "\n");
 }
 
 }  // namespace floatscope::cli

@@ -9,10 +9,27 @@
 namespace floatscope::cpu {
 namespace {
 
+template <typename Word>
+uint64_t WordAt(const std::byte* element) {
+  Word word;
+  std::memcpy(&word, element, sizeof(word));
+  return word;
+}
+
 uint64_t BitsAt(const std::byte* element, int bytes) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, element, bytes);
-  return bits;
+  if (bytes == 4) return WordAt<uint32_t>(element);
+  if (bytes == 2) return WordAt<uint16_t>(element);
+  return bytes == 1 ? WordAt<uint8_t>(element) : WordAt<uint64_t>(element);
+}
+
+// In elements.
+int64_t OffsetOf(int64_t ordinal, const Layout& layout) {
+  int64_t offset = 0;
+  for (const Layout::Axis& axis : std::span(layout.axes).first(layout.rank - 1)) {
+    offset += ordinal % axis.size * axis.stride;
+    ordinal /= axis.size;
+  }
+  return offset + ordinal * layout.axes[layout.rank - 1].stride;
 }
 
 // The vector kernels narrow it down, first by doubling, since a mask begins early.
@@ -99,6 +116,23 @@ Details Inspect(const void* data, const Layout& layout, DType dtype, const RawSt
     }
   }
   return details;
+}
+
+Exponents CountExponents(const void* data, const Layout& layout, DType dtype) {
+  const Format& format = FormatOf(dtype);
+  const uint32_t size = ExponentSampleSize(layout.count);
+  std::array<uint16_t, kExponentSample> sample;
+  Exponents exponents{};
+  for (uint32_t i = 0; i < size; ++i) {
+    const int64_t offset = OffsetOf(static_cast<int64_t>(ExponentOrdinal(i, layout.count)), layout);
+    const std::byte* element = static_cast<const std::byte*>(data) + offset * format.bytes;
+    sample[i] = ExponentOfBits(BitsAt(element, format.bytes), format);
+    exponents.top = std::max(exponents.top, sample[i]);
+  }
+  for (const uint16_t exponent : std::span(sample).first(size)) {
+    if (exponent != 0) ++exponents.counts[BinOf(exponent, exponents.top)];
+  }
+  return exponents;
 }
 
 }  // namespace floatscope::cpu

@@ -1,7 +1,7 @@
 // The details of a tensor in host memory.
 #pragma once
 
-#include "kernels/details.h"
+#include "kernels/exponents.h"
 #include "kernels/layout.h"
 #include "kernels/stats.h"
 
@@ -10,5 +10,7 @@ namespace floatscope::cpu {
 // `stats` are the tensor's own, and spare the search for what is not there.
 Details Inspect(const void* data, const Layout& layout, DType dtype, const RawStats& stats,
                 const Wishes& wishes);
+
+Exponents CountExponents(const void* data, const Layout& layout, DType dtype);
 
 }  // namespace floatscope::cpu

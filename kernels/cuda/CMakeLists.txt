@@ -20,7 +20,8 @@ if(FLOATSCOPE_HAS_CUDA)
                 -ccbin ${CMAKE_CXX_COMPILER} -allow-unsupported-compiler
                 "$<$<BOOL:${FLOATSCOPE_WERROR}>:-Werror=all-warnings>"
                 -I ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/scan.cu -o ${ptx}
-        DEPENDS scan.cu inspect.cuh tally.cuh abi.h ../details.h ../formats.h
+        DEPENDS scan.cu exponents.cuh inspect.cuh tally.cuh abi.h ../details.h ../exponents.h
+                ../formats.h
         COMMAND_EXPAND_LISTS VERBATIM)
       floatscope_embed(${ptx} ${architecture} true)
     endif()

@@ -62,8 +62,11 @@ struct Batch {
 using ShortBatch = Batch<4, 8>;
 using LongBatch = Batch<144, 32>;
 static_assert(sizeof(LongBatch) <= 4096, "the limit on a kernel's parameters");
-inline constexpr const char* kShortKernel = "floatscope_scan";
-inline constexpr const char* kLongKernel = "floatscope_scan_list";
+
+// The first takes a ShortBatch, and the others a LongBatch.
+enum Kernel { kShortKernel, kLongKernel, kExponentsKernel, kKernels };
+inline constexpr const char* kKernelNames[kKernels] = {"floatscope_scan", "floatscope_scan_list",
+                                                       "floatscope_exponents"};
 
 // Sums, then maxima. Zero is neutral for them all.
 enum Total {
@@ -95,7 +98,7 @@ struct alignas(16) Result {
   // In a graph, how often this scan had run before. Otherwise, how many results graphs had written.
   uint32_t count;
   uint32_t checksum;
-  uint64_t totals[kTotals];
+  uint64_t totals[kTotals];  // From kExponentsKernel, these and the details are an Exponents.
   uint64_t details[sizeof(Details) / sizeof(uint64_t)];
 };
 

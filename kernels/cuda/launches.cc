@@ -34,6 +34,8 @@ bool Launch::Add(const Tensor& tensor) {
   const Layout& layout = tensor.layout;
   const uint32_t rank = layout.dense() ? 0 : layout.rank;
   if (tensors() == std::size(batch_.jobs) || axes_ + rank > std::size(batch_.axes)) return false;
+  if (tensors() != 0 && tensor.wishes.only_exponents != only_exponents_) return false;
+  only_exponents_ = tensor.wishes.only_exponents;
   const bool has_operands = tensor.wishes.operands.count != 0;
   if (has_operands && batch_.operands.count != 0) return false;
   if (has_operands) batch_.operands = tensor.wishes.operands;
@@ -41,7 +43,7 @@ bool Launch::Add(const Tensor& tensor) {
   const uint64_t element_bytes = FormatOf(tensor.dtype).bytes;
   const uint64_t per_vector = kVectorBytes / element_bytes;
   const uint64_t count = layout.count;
-  const bool in_vectors = rank != 0 && HasRowsOfVectors(tensor, element_bytes);
+  const bool in_vectors = rank != 0 && !only_exponents_ && HasRowsOfVectors(tensor, element_bytes);
   Axis* axes = batch_.axes + axes_;
   for (uint32_t i = 0; i < rank; ++i) {
     axes[i] = {static_cast<uint64_t>(layout.axes[i].size), layout.axes[i].stride * element_bytes};
@@ -51,8 +53,10 @@ bool Launch::Add(const Tensor& tensor) {
   const uint64_t loads = rank == 0 || in_vectors ? DivideUp(count, per_vector) : count;
   const uint64_t resident = uint64_t{multiprocessors_} * kBlocksPerMultiprocessor;
   const uint64_t own_blocks =
-      std::max(std::min(DivideUp(loads, kMaxBlockThreads * kLoadsPerThread), resident),
-               DivideUp(count, kMaxBlockThreads * kMaxElementsPerThread));
+      only_exponents_
+          ? 1
+          : std::max(std::min(DivideUp(loads, kMaxBlockThreads * kLoadsPerThread), resident),
+                     DivideUp(count, kMaxBlockThreads * kMaxElementsPerThread));
   most_loads_ = std::max(most_loads_, loads);
   batch_.jobs[tensors()] = {
       .data = tensor.data,
@@ -69,12 +73,15 @@ bool Launch::Add(const Tensor& tensor) {
   return true;
 }
 
-bool Launch::is_short() const {
-  return tensors() <= std::size(short_batch_.jobs) && axes_ <= std::size(short_batch_.axes);
+Kernel Launch::kernel() const {
+  if (only_exponents_) return kExponentsKernel;
+  const bool fits =
+      tensors() <= std::size(short_batch_.jobs) && axes_ <= std::size(short_batch_.axes);
+  return fits ? kShortKernel : kLongKernel;
 }
 
 void* Launch::parameter() {
-  if (!is_short()) return &batch_;
+  if (kernel() != kShortKernel) return &batch_;
   short_batch_.destination = batch_.destination;
   short_batch_.operands = batch_.operands;
   std::copy_n(batch_.jobs, tensors(), short_batch_.jobs);
@@ -114,5 +121,12 @@ RawStats StatsOf(const Result& result, uint64_t count) {
 }
 
 Details DetailsOf(const Result& result) { return std::bit_cast<Details>(result.details); }
+
+Exponents ExponentsOf(const Result& result) {
+  std::array<uint64_t, sizeof(Exponents) / sizeof(uint64_t)> words;
+  static_assert(sizeof(words) == sizeof(result.totals) + sizeof(result.details));
+  std::ranges::copy(result.details, std::ranges::copy(result.totals, words.begin()).out);
+  return std::bit_cast<Exponents>(words);
+}
 
 }  // namespace floatscope::cuda

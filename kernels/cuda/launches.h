@@ -6,6 +6,7 @@
 #include <span>
 
 #include "kernels/cuda/abi.h"
+#include "kernels/exponents.h"
 #include "kernels/layout.h"
 #include "kernels/stats.h"
 
@@ -29,8 +30,7 @@ class Launch {
   bool Add(const Tensor& tensor);
 
   uint32_t tensors() const { return batch_.destination.jobs; }
-  // Whether it is for kShortKernel or kLongKernel.
-  bool is_short() const;
+  Kernel kernel() const;
   void* parameter();
   uint32_t blocks() const { return batch_.jobs[tensors() - 1].end_block; }
   uint32_t threads() const;
@@ -41,6 +41,7 @@ class Launch {
   uint32_t multiprocessors_;
   uint32_t axes_ = 0;
   uint64_t most_loads_ = 0;
+  bool only_exponents_ = false;
 };
 
 // The two rings that one device writes, in host memory.
@@ -59,5 +60,7 @@ std::optional<Result> ResultOf(const Rings& rings, uint32_t ticket);
 RawStats StatsOf(const Result& result, uint64_t count);
 
 Details DetailsOf(const Result& result);
+
+Exponents ExponentsOf(const Result& result);
 
 }  // namespace floatscope::cuda

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "kernels/cuda/inspect.cuh"
+#include "kernels/cuda/exponents.cuh"
 
 namespace floatscope::cuda {
 
@@ -289,6 +289,17 @@ extern "C" __global__ __launch_bounds__(kMaxBlockThreads, kBlocksPerMultiprocess
 extern "C" __global__ __launch_bounds__(kMaxBlockThreads, kBlocksPerMultiprocessor)  //
     void floatscope_scan_list(const __grid_constant__ LongBatch batch) {
   Scan(batch);
+}
+
+extern "C" __global__ __launch_bounds__(kMaxBlockThreads)  //
+    void floatscope_exponents(const __grid_constant__ LongBatch batch) {
+  const Job& job = batch.jobs[blockIdx.x];
+  Result result;
+  CountExponents(job, batch.axes + job.first_axis, LookUp(job.dtype, AllFormats()), result);
+  if (threadIdx.x != 0) return;
+  result.ticket = batch.destination.first_ticket + blockIdx.x;
+  Publish(batch.destination, accumulators[batch.destination.in_graph][result.ticket % kRingSlots],
+          result);
 }
 
 }  // namespace floatscope::cuda

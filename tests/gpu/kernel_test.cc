@@ -91,6 +91,12 @@ class Gpu {
       // With one tensor in one graph, the count means the same in both rings.
       const bool came = result && result->count == graph_results_ && result->position == position++;
       const size_t offset = data - reinterpret_cast<uintptr_t>(memory.data());
+      if (wishes.only_exponents) {
+        CAPTURE(FormatOf(dtype).name, layout.count, layout.rank);
+        REQUIRE(came);
+        REQUIRE(ExponentsOf(*result) == cpu::CountExponents(&memory[offset], layout, dtype));
+        continue;
+      }
       const RawStats expected = cpu::Scan(&memory[offset], layout, dtype);
       const Details details = cpu::Inspect(&memory[offset], layout, dtype, expected, wishes);
       if (came && StatsOf(*result, layout.count) == expected &&
@@ -201,6 +207,20 @@ TEST_CASE("sums of squares and operands are those of the CPU") {
         Gpu::Get().Add(Pack(Draw(random, layout.count, type.dtype, rarity), type.dtype), layout,
                        type.dtype, bytes, {true, operands});
       }
+    }
+  }
+  Gpu::Get().RequireExact();
+}
+
+TEST_CASE("exponent histograms are those of the CPU, also between other scans") {
+  std::mt19937_64 random(11);
+  for (const Definition& type : kDefinitions) {
+    for (const Layout& layout :
+         {LayoutOf({1}, {1}), LayoutOf({777}, {1}), LayoutOf({70003}, {1}),
+          LayoutOf({700, 64}, {192, 1}), LayoutOf({5, 9, 47}, {1024, 96, 2})}) {
+      const auto memory = Pack(Draw(random, layout.extent, type.dtype, 40), type.dtype);
+      Gpu::Get().Add(memory, layout, type.dtype, 0, {.only_exponents = true});
+      if (layout.count == 777) Gpu::Get().Add(memory, layout, type.dtype);
     }
   }
   Gpu::Get().RequireExact();

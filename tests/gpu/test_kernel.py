@@ -69,7 +69,7 @@ def test_no_spills(floatscope, build, ptxas, architecture):
     ptx = cubin(build, architecture).with_name(f"compute_{75 if architecture < 90 else 90}.ptx")
     log = floatscope.execute(ptxas, "-v", f"-arch=sm_{architecture}", ptx).stderr
     clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
-    assert re.findall(r"\d+ bytes stack frame.*", log) == [clean] * len(KERNELS), log
+    assert re.findall(r"\d+ bytes stack frame.*", log) == [clean] * (len(KERNELS) + 1), log
 
 
 def unrolled_loops(listing):

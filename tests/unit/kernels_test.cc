@@ -203,6 +203,42 @@ TEST_CASE("details are those that the oracle finds") {
   }
 }
 
+TEST_CASE("a small tensor's exponents are counted exactly") {
+  std::mt19937_64 random(12);
+  for (const Definition& type : kDefinitions) {
+    const std::vector<uint64_t> patterns = Draw(random, 3000, type.dtype, 40);
+    const std::array<int64_t, 2> sizes = {100, 10};
+    const std::array<int64_t, 2> strides = {30, 2};
+    std::vector<int> exponents;
+    for (size_t i = 0; i < patterns.size(); i += 2) {
+      const double value = ValueOf(patterns[i], type);
+      if (i % 30 < 20 && value != 0 && std::isfinite(value)) exponents.push_back(std::ilogb(value));
+    }
+    const int top = std::ranges::max(exponents);
+    Exponents expected{static_cast<uint16_t>(top + Exponents::kOffset)};
+    for (const int exponent : exponents) ++expected.counts[std::min(top - exponent, 62)];
+    CAPTURE(FormatOf(type.dtype).name);
+    CHECK(cpu::CountExponents(Pack(patterns, type.dtype).data(), MakeLayout(sizes, strides).value(),
+                              type.dtype) == expected);
+  }
+}
+
+TEST_CASE("a large tensor's exponents are sampled from all its rows and columns") {
+  const int64_t columns = GENERATE(4, 256, 1000, 4096);
+  std::vector<float> values(columns * 4096);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = (i % columns % 4 == 1 ? 2.0F : 1.0F) * (i < values.size() / 2 ? 4.0F : 1.0F);
+  }
+  const int64_t count = std::ssize(values);
+  const int64_t stride = 1;
+  const Exponents found = cpu::CountExponents(
+      values.data(), MakeLayout({&count, 1}, {&stride, 1}).value(), DType::kFloat32);
+  CHECK(found.top == Exponents::kOffset + 3);
+  for (int bin = 0; bin < 4; ++bin) {
+    CHECK(std::abs(found.counts[bin] / 4096.0 - (bin % 2 == 0 ? 0.125 : 0.375)) < 0.02);
+  }
+}
+
 TEST_CASE("a sample has one element of each sixteenth") {
   for (uint32_t i = 0; i < kSampleSize; ++i) {
     CHECK(SampleOrdinal(i, 1600) / 100 == i);

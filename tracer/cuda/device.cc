@@ -79,10 +79,9 @@ class OpenDevice final : public Device {
   void Load(Rings& rings) override {
     const BesideCaptures relaxed(driver_);
     const InContext current(driver_, context_);
-    // Both at once, since the driver may wait for the device when it loads a function.
+    // All at once, since the driver may wait for the device when it loads a function.
     CUmodule module = LoadModule();
-    driver_.function(&short_kernel_, module, kShortKernel);
-    driver_.function(&long_kernel_, module, kLongKernel);
+    for (int i = 0; i < kKernels; ++i) driver_.function(&kernels_[i], module, kKernelNames[i]);
     driver_.pin(&rings, sizeof(rings), CU_MEMHOSTREGISTER_DEVICEMAP);
     driver_.device_address(&rings_, &rings, 0);
   }
@@ -96,8 +95,8 @@ class OpenDevice final : public Device {
                     multiprocessors_);
       while (done < tensors.size() && launch.Add(tensors[done])) ++done;
       void* parameter = launch.parameter();
-      driver_.launch(launch.is_short() ? short_kernel_ : long_kernel_, launch.blocks(), 1, 1,
-                     launch.threads(), 1, 1, 0, static_cast<CUstream>(stream), &parameter, nullptr);
+      driver_.launch(kernels_[launch.kernel()], launch.blocks(), 1, 1, launch.threads(), 1, 1, 0,
+                     static_cast<CUstream>(stream), &parameter, nullptr);
     }
   }
 
@@ -128,8 +127,7 @@ class OpenDevice final : public Device {
   int architecture_ = 0;
   uint32_t multiprocessors_ = 0;
   CUcontext context_ = nullptr;
-  CUfunction short_kernel_ = nullptr;
-  CUfunction long_kernel_ = nullptr;
+  std::array<CUfunction, kKernels> kernels_{};
   CUdeviceptr rings_ = 0;
 };
 

@@ -25,6 +25,7 @@ struct OpenOperator {
   bool loses_track;   // Something after it may write unseen.
   bool may_end_update;
   bool takes_norms;
+  bool takes_histograms;
 };
 
 // A storage is known by a weak reference: addresses of freed tensors are reused at once, version

@@ -52,6 +52,12 @@ struct FloatscopeSequence {
   int64_t number;  // Negative when autograd is not recording.
 };
 
+// The names of the outermost operators, the call's own among them, that autocast has a rule for.
+struct FloatscopeRules {
+  uint32_t cuda;
+  uint32_t cpu;
+};
+
 struct FloatscopeCall {
   uint32_t name;
   FloatscopeRole role;
@@ -66,6 +72,7 @@ struct FloatscopeCall {
   size_t input_count;
   const FloatscopeScalar* scalars;
   size_t scalar_count;
+  FloatscopeRules rules;
 };
 
 enum FloatscopeEnding : uint8_t {

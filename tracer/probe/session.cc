@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "kernels/cpu/inspect.h"
 #include "kernels/cpu/targets.h"
 #include "tracer/probe/native_locator.h"
 #include "tracer/probe/notice.h"
@@ -23,6 +24,10 @@ static_assert(kFsUpdate == static_cast<int>(wire::Role::kUpdate));
 
 // A backward operator loses its place only if its graph has more forward operators than this.
 constexpr size_t kForwardSlots = 1 << 17;
+// Bounds their cost when a step has no end.
+constexpr size_t kHistogramsPerStep = 20'000;
+// More are a list of parameters, which gets none.
+constexpr size_t kMostOutputsOfALayer = 8;
 
 int32_t NumberFromEnvironment(std::initializer_list<const char*> names, int32_t otherwise) {
   for (const char* name : names) {
@@ -127,6 +132,10 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   open->loses_track = !scanning || position.in_compiled_code;
   open->may_end_update = ends_update;
   open->takes_norms = call->role == kFsUpdate;
+  open->takes_histograms =
+      clock_.step_has_histograms() && histograms_in_step_ < kHistogramsPerStep && graph == 0 &&
+      call->role == kFsOrdinary && !position.in_optimizer &&
+      (thread.optimizer_depth == 0 || position.in_forward || call->in_backward);
   open->graph = graph;
   open->launches.clear();
   ReadInputs(*call, thread.queues, *open);
@@ -164,6 +173,7 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
   thread.views.clear();
   thread.awaited.clear();
   thread.values.clear();
+  thread.histograms.clear();
   thread.queues.Ask(gpus_, {outputs, output_count});
   const bool copies_late = open.non_blocking && open.record.device != wire::Device::kCpu;
   for (const FloatscopeTensor& output : std::span(outputs, output_count)) {
@@ -177,6 +187,11 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
     } else {
       thread.views.push_back(*view);
       thread.values.push_back(scanner_.Scan(*view));
+      if (!open.takes_histograms || output_count > kMostOutputsOfALayer) continue;
+      wire::Histogram& histogram =
+          thread.histograms.emplace_back(wire::Histogram{view->value, open.record.site});
+      if (!view->on_gpu())
+        histogram.exponents = cpu::CountExponents(view->data(), view->layout, view->region.dtype);
     }
   }
 
@@ -192,11 +207,22 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
       open.copies && thread.views.size() == 1 && dataflow_.IsAwaited(thread.views[0]);
   if ((!thread.views.empty() || only_reads || ending == kFsThrew) && !ends_collective) {
     dataflow_.Write(open, thread.views, thread.values);
+    SendHistograms(thread);
   }
   if (open.loses_track) dataflow_.LoseTrack();
   if (open.may_end_update) MarkUpdateEnd(open.graph);
   lock.unlock();
   gpus_.Launch();
+}
+
+void Session::SendHistograms(Thread& thread) {
+  for (size_t i = 0; i < thread.histograms.size(); ++i) {
+    wire::Histogram& histogram = thread.histograms[i];
+    thread.views[i].wishes = {.only_exponents = true};
+    gpus_.Enqueue({&thread.views[i], 1}, {&histogram.value, 1},
+                  [&] { return emitter_.Send(0, histogram); });
+  }
+  histograms_in_step_ += thread.histograms.size();
 }
 
 void Session::NoteAllocation(const FloatscopeTensor* tensor, bool empty) {
@@ -285,6 +311,7 @@ void Session::AfterForkInChild() {
   gpus_.AfterForkInChild();
   has_graph_ = false;
   dataflow_.BeginStep(0);
+  histograms_in_step_ = 0;
   dataflow_.ForgetValues();
   mutex_.unlock();
 }
@@ -299,8 +326,8 @@ void Session::EnsureConnected() {
       0,
       wire::Process{
           .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
-          .world_size =
-              NumberFromEnvironment({"WORLD_SIZE", "SLURM_NTASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
+          .world_size = NumberFromEnvironment(
+              {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
           .working_directory = emitter_.Intern(
               getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
           .torch_version = emitter_.Intern(adapter_.torch_version),
@@ -343,6 +370,7 @@ void Session::MarkForwardOrBackward(uint32_t graph) {
   const bool new_step = graph == 0 && clock_.ForwardOrBackwardRuns();
   if (new_step) {
     dataflow_.BeginStep(clock_.step());
+    histograms_in_step_ = 0;
     if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
   }
   if (has_graph_) {
@@ -385,9 +413,14 @@ uint32_t Session::SiteOf(const FloatscopeCall& call, const Position& position,
              !call.records_grad) {  // A closure runs the model and the loss inside step().
     site.phase = wire::Phase::kOptimizer;
   }
+  if (!call.in_backward) {
+    site.cuda_autocast_op = call.rules.cuda;
+    site.cpu_autocast_op = call.rules.cpu;
+  }
   const auto pair = [](uint64_t high, uint64_t low) { return high << 32 | low; };
   uint32_t& id = sites_[{pair(site.op, site.module), pair(site.stack, site.forward_stack),
-                         site.node, pair(static_cast<int>(site.phase), call.role)}];
+                         site.node, pair(static_cast<int>(site.phase), call.role),
+                         pair(site.cuda_autocast_op, site.cpu_autocast_op)}];
   if (id == 0) id = emitter_.DefineNew(site);
   return id;
 }

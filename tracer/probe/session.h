@@ -80,6 +80,7 @@ class Session {
     std::vector<View> views;
     std::vector<View> awaited;
     std::vector<wire::Value> values;
+    std::vector<wire::Histogram> histograms;
   };
   struct KnownStream {
     uint32_t number;
@@ -95,6 +96,7 @@ class Session {
   void Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward,
               uint32_t graph);
   void ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenOperator& open);
+  void SendHistograms(Thread& thread);
   void MarkUpdateEnd(uint32_t graph);
   void MarkForwardOrBackward(uint32_t graph);
   void AddBlindSpot(const char* reason);
@@ -119,7 +121,8 @@ class Session {
   std::atomic<int64_t> last_graph_task_ = -1;
   std::unordered_map<void*, uint32_t> optimizers_;  // Their ordinals.
   std::vector<Forward> forwards_;
-  TupleMap<4, uint32_t> sites_;
+  TupleMap<5, uint32_t> sites_;
+  size_t histograms_in_step_ = 0;
   std::unordered_set<wire::StringId> blind_spots_;
   bool has_gpu_ = false;
   bool has_graph_ = false;

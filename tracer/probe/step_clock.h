@@ -1,6 +1,7 @@
 // Counts steps, and decides which of them are scanned.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <cstdio>
 #include <limits>
@@ -39,6 +40,11 @@ class StepClock {
   uint32_t step() const { return step_; }
 
   bool step_is_scanned() const { return sampling_.Includes(step_); }
+
+  // It is the first that is scanned, or the 1st, 2nd, 4th, 8th... after that.
+  bool step_has_histograms() const {
+    return step_is_scanned() && std::popcount((step_ - sampling_.first) / sampling_.every) <= 1;
+  }
 
   // Returns false if all steps were scanned anyway.
   bool StopSampling() { return std::exchange(sampling_, Sampling()) != Sampling(); }

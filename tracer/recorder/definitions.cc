@@ -52,6 +52,8 @@ bool Definitions::Add(const wire::Site& record) {
   site.set_stack(record.stack);
   site.set_forward_stack(record.forward_stack);
   site.set_node(Text(record.node));
+  site.set_cuda_autocast_op(Text(record.cuda_autocast_op));
+  site.set_cpu_autocast_op(Text(record.cpu_autocast_op));
   return true;
 }
 

@@ -18,8 +18,9 @@ std::span<std::byte> ValuesIn(std::span<std::byte> record) {
   wire::Operator op{};
   size_t start = sizeof(type);
   size_t count = 0;
-  if (parser.Read(type) && type == wire::Type::kObservation) {
-    static_assert(offsetof(wire::Observation, value) == 0);
+  parser.Read(type);
+  if (type == wire::Type::kObservation || type == wire::Type::kHistogram) {
+    static_assert(offsetof(wire::Observation, value) == 0 && offsetof(wire::Histogram, value) == 0);
     count = 1;
   } else if (type == wire::Type::kOperator && parser.Read(op)) {
     start += sizeof(op) + op.inputs * sizeof(wire::Use);
@@ -32,6 +33,13 @@ std::span<std::byte> ValuesIn(std::span<std::byte> record) {
 void Join(const cuda::Result& result, wire::Value& value) {
   value.stats = cuda::StatsOf(result, value.stats.count);
   value.details = cuda::DetailsOf(result);
+}
+
+void JoinExponents(const cuda::Result& result, std::span<std::byte> record) {
+  const Exponents exponents = cuda::ExponentsOf(result);
+  constexpr size_t kStart = sizeof(wire::Type) + offsetof(wire::Histogram, exponents);
+  if (record.size() < kStart + sizeof(exponents)) return;
+  std::memcpy(&record[kStart], &exponents, sizeof(exponents));
 }
 
 }  // namespace
@@ -94,13 +102,13 @@ bool Joiner::Handle(Record& record) {
     Capture(envelope.graph, Record(record.end() - std::ssize(parser.rest()), record.end()));
     return true;
   }
-  const Outcome outcome = ForEachOnGpu(record, [this](wire::Value& value, Gpu& gpu) {
+  const Outcome outcome = ForEachOnGpu(record, [&](wire::Value& value, Gpu& gpu) {
     const bool hopeless = ended_ || gpu.memory->failed.load();
     const auto result = cuda::ResultOf(gpu.memory->rings, value.ticket);
     if (!result) return hopeless ? Outcome::kLost : Outcome::kWaiting;
     if (IsBefore(gpu.position, result->count)) Collect(gpu);
     Replay(gpu, result->count);
-    Join(*result, value);
+    type == wire::Type::kHistogram ? JoinExponents(*result, record) : Join(*result, value);
     return Outcome::kJoined;
   });
   if (outcome == Outcome::kWaiting) return false;

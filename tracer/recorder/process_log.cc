@@ -93,6 +93,8 @@ bool ProcessLog::Consume(std::span<const std::byte> bytes) {
       return Dispatch<wire::Observation>(parser);
     case wire::Type::kOperator:
       return Dispatch<wire::Operator>(parser);
+    case wire::Type::kHistogram:
+      return Dispatch<wire::Histogram>(parser);
     case wire::Type::kBackwardBegin:
       return Dispatch<wire::BackwardBegin>(parser);
     case wire::Type::kUpdateEnd:
@@ -213,6 +215,12 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
   return true;
 }
 
+bool ProcessLog::Handle(const wire::Histogram& record, wire::RecordParser& /*rest*/) {
+  if (definitions_.FindSite(record.site) == nullptr) return false;
+  histograms_.Add(record);
+  return true;
+}
+
 bool ProcessLog::Handle(const wire::BackwardBegin& /*record*/, wire::RecordParser& /*rest*/) {
   ++passes_;
   step_.set_backward_passes(step_.backward_passes() + 1);
@@ -296,6 +304,7 @@ void ProcessLog::CloseStep(bool finished, uint32_t next) {
   CloseSegment();
   events_ += step_had_event_ ? 1 : 0;
   summaries_.EndStep(step_.step(), std::exchange(step_had_event_, false));
+  if (auto packet = histograms_.Take(step_.step(), definitions_)) Write(*std::move(packet));
   step_.set_finished(finished);
   step_.set_tensors(std::exchange(scanned_tensors_, 0));
   trace::Packet packet;

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 
+#include "tracer/recorder/histograms.h"
 #include "tracer/recorder/retention.h"
 #include "tracer/recorder/summaries.h"
 
@@ -30,6 +31,7 @@ class ProcessLog {
   bool Handle(const wire::Process& record, wire::RecordParser& rest);
   bool Handle(const wire::Observation& record, wire::RecordParser& rest);
   bool Handle(const wire::Operator& record, wire::RecordParser& rest);
+  bool Handle(const wire::Histogram& record, wire::RecordParser& rest);
   bool Handle(const wire::BackwardBegin& record, wire::RecordParser& rest);
   bool Handle(const wire::UpdateEnd& record, wire::RecordParser& rest);
   bool Handle(const wire::StepBegin& record, wire::RecordParser& rest);
@@ -49,6 +51,7 @@ class ProcessLog {
   Definitions definitions_;
   Retention retention_;
   Summaries summaries_;
+  Histograms histograms_;
 
   uint64_t last_id_ = 0;
   uint32_t passes_ = 0;

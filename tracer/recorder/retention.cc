@@ -13,7 +13,8 @@ constexpr int kTopBinades = 4;
 // The bits of an operator's traits.
 constexpr uint32_t kRan = 1;
 constexpr int kNearLimitShift = 1;  // One bit for each sign in each top binade.
-constexpr int kEventShift = kNearLimitShift + 2 * kTopBinades;
+constexpr int kLargeInputShift = kNearLimitShift + 2 * kTopBinades;
+constexpr int kEventShift = kLargeInputShift + kTopBinades;
 constexpr uint32_t kNearLimitTraits = (1U << kEventShift) - 1 - kRan;
 
 uint32_t NonFiniteClasses(std::span<const RecordedValue> values) {
@@ -31,6 +32,22 @@ uint32_t NearLimitBit(uint64_t code, const Format& format) {
   return code != 0 && binade < kTopBinades ? 1U << binade : 0;
 }
 
+// What no operator wrote is in no window, and a forecast must know whether float16 would hold it.
+// One bit for each of float16's three top binades, and one for all beyond.
+uint32_t LargeInputBit(const wire::Value& value) {
+  if (value.provenance == wire::Provenance::kWritten ||
+      value.provenance == wire::Provenance::kDerived) {
+    return 0;
+  }
+  const double limit = FormatOf(DType::kFloat16).limit();
+  const double largest =
+      FormatOf(value.dtype).Decode(std::max(value.stats.max_positive, value.stats.max_negative));
+  for (int bit = 0; bit < kTopBinades; ++bit) {
+    if (largest * (1 << bit) > limit) return 1U << bit;
+  }
+  return 0;
+}
+
 uint32_t TraitsOf(const Segment& segment, const RecordedOperator& op) {
   const uint32_t read = NonFiniteClasses(segment.Inputs(op));
   const uint32_t written = NonFiniteClasses(segment.Outputs(op));
@@ -42,7 +59,10 @@ uint32_t TraitsOf(const Segment& segment, const RecordedOperator& op) {
     near_limit |= NearLimitBit(output.value.stats.max_positive, format) |
                   NearLimitBit(output.value.stats.max_negative, format) << kTopBinades;
   }
-  return kRan | near_limit << kNearLimitShift | events << kEventShift;
+  uint32_t large_inputs = 0;
+  for (const RecordedValue& input : segment.Inputs(op)) large_inputs |= LargeInputBit(input.value);
+  return kRan | near_limit << kNearLimitShift | large_inputs << kLargeInputShift |
+         events << kEventShift;
 }
 
 }  // namespace

@@ -101,6 +101,7 @@ void Summaries::Write(const Window& window) {
     range.set_pos_inf(from.stats.pos_inf);
     range.set_neg_inf(from.stats.neg_inf);
     range.set_count(from.stats.count);
+    range.set_zeros(from.stats.zeros);
     range.set_addends(static_cast<float>(from.addends));
     range.set_absorbed(static_cast<float>(from.absorbed));
     if (from.flushed != 0) {

@@ -43,6 +43,7 @@ OperatorTable operators;
 thread_local bool muted = false;
 // An autocast kernel turns autocast off for what it calls.
 thread_local FloatscopeDType enclosing_autocast = kFsNoDType;
+thread_local FloatscopeRules enclosing_rules{};
 
 template <typename T>
 class Override {
@@ -71,12 +72,24 @@ struct NotifyingScope final : Scope {
 };
 
 struct AutocastScope final : Scope {
-  explicit AutocastScope(FloatscopeDType dtype) : outer(std::exchange(enclosing_autocast, dtype)) {}
+  AutocastScope(FloatscopeDType dtype, FloatscopeRules rules)
+      : outer(std::exchange(enclosing_autocast, dtype)),
+        outer_rules(std::exchange(enclosing_rules, rules)) {}
   void End(const at::RecordFunction& /*function*/, const FloatscopeProbe& /*probe*/) override {
     enclosing_autocast = outer;
+    enclosing_rules = outer_rules;
   }
   FloatscopeDType outer;
+  FloatscopeRules outer_rules;
 };
+
+FloatscopeRules RulesFor(const Operator& op) {
+  FloatscopeRules rules = enclosing_rules;
+  if (rules.cuda == 0 && op.autocast_kernels.has(c10::DispatchKey::AutocastCUDA))
+    rules.cuda = op.name;
+  if (rules.cpu == 0 && op.autocast_kernels.has(c10::DispatchKey::AutocastCPU)) rules.cpu = op.name;
+  return rules;
+}
 
 // Returns false if the tensor has values that the probe cannot be given.
 bool AddTensor(const at::Tensor& tensor, uint32_t argument, uint32_t element, Tensors& tensors,
@@ -209,6 +222,7 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
   scope->op = &op;
   FloatscopeCall call{op.name, op.role, dispatch.autocast, InBackward(), dispatch.records_grad};
   call.sequence = SequenceOf(function);
+  call.rules = RulesFor(op);
   const auto flag = [&](int index, bool otherwise) {
     return index >= 0 && values[index].isBool() ? values[index].toBool() : otherwise;
   };
@@ -266,12 +280,13 @@ std::unique_ptr<Scope> BeginFunction(const at::RecordFunction& function,
   // An autocast kernel casts and calls the operator again. Looking inside shows a cast that
   // overflows.
   if (!refused && dispatch.autocast_key && op->autocast_kernels.has(*dispatch.autocast_key)) {
-    return std::make_unique<AutocastScope>(dispatch.autocast);
+    return std::make_unique<AutocastScope>(dispatch.autocast, RulesFor(*op));
   }
   if (op->treatment == Treatment::kLookInside || IsWrapper(dispatch.keys) ||
       function.inputs().size() != op->arguments.size()) {
     if (dispatch.records_grad) probe.note_forward(SequenceOf(function), InBackward());
-    return nullptr;
+    if (op->autocast_kernels.empty()) return nullptr;
+    return std::make_unique<AutocastScope>(enclosing_autocast, RulesFor(*op));
   }
   std::unique_ptr<Scope> scope = Record(function, *op, dispatch, probe);
   mute = op->treatment != Treatment::kRecordBoth;

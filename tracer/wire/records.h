@@ -13,7 +13,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "kernels/details.h"
+#include "kernels/exponents.h"
 #include "kernels/stats.h"
 
 namespace floatscope::wire {
@@ -32,6 +32,7 @@ enum class Type : uint32_t {
   kProcess,
   kObservation,
   kOperator,
+  kHistogram,
   kBackwardBegin,
   kUpdateEnd,
   kStepBegin,
@@ -114,6 +115,8 @@ struct Site {
   uint32_t stack;
   uint32_t forward_stack;
   StringId node;
+  StringId cuda_autocast_op;
+  StringId cpu_autocast_op;
   Phase phase;
   Role role;
 };
@@ -207,6 +210,14 @@ struct Operator {
   uint8_t device_index;
   uint8_t threw;
   uint8_t unscanned_input;
+};
+
+// Of one output of the operator before. On a GPU, `value` has a ticket of its own for `exponents`.
+struct Histogram {
+  static constexpr Type kType = Type::kHistogram;
+  Value value;
+  uint32_t site;
+  Exponents exponents;
 };
 
 // An outermost backward pass starts.

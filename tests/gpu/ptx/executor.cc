@@ -16,6 +16,9 @@ constexpr size_t kResidentBlocks = 3;
 // A block's shared memory. Between two barriers, a byte that one thread writes is its alone.
 class SharedMemory {
  public:
+  // Atomic operations count as those of one thread of their own.
+  static constexpr int kAtomics = -3;
+
   explicit SharedMemory(size_t bytes) : cells_(bytes) {}
 
   void Access(uint64_t address, std::span<std::byte> bytes, int thread, bool writes) {
@@ -189,7 +192,7 @@ class Execution {
     } else if (instruction.op <= Op::kStore) {
       ForEachLane(lanes, [&](int lane) { Move(instruction, lane, registers, shared); });
     } else if (instruction.op < Op::kFence) {
-      ForEachLane(lanes, [&](int lane) { Update(instruction, lane, registers); });
+      ForEachLane(lanes, [&](int lane) { Update(instruction, lane, registers, shared); });
     } else if (instruction.op != Op::kFence && instruction.op != Op::kBarrier) {
       Exchange(instruction, lanes, registers);
     }
@@ -239,14 +242,17 @@ class Execution {
     }
   }
 
-  void Update(const Instruction& instruction, int lane, Registers registers) {
+  void Update(const Instruction& instruction, int lane, Registers registers, SharedMemory& shared) {
     const size_t size = BytesOf(instruction.type);
     const uint64_t address =
         AddressOf(instruction, registers.Read(instruction.operands[1])[lane], size);
     uint64_t old = 0;
     uint64_t value = 0;
     std::memcpy(&value, &registers.Read(instruction.operands[2])[lane], size);
-    memory_.Read(address, std::as_writable_bytes(std::span(&old, 1)).first(size));
+    const bool is_shared = instruction.space == Space::kShared;
+    const auto before = std::as_writable_bytes(std::span(&old, 1)).first(size);
+    is_shared ? shared.Access(address, before, SharedMemory::kAtomics, false)
+              : memory_.Read(address, before);
     if (instruction.op == Op::kAtomicAdd) {
       value =
           instruction.type == Type::kF64
@@ -255,7 +261,9 @@ class Execution {
     }
     if (instruction.op == Op::kAtomicMax) value = std::max(value, old);
     if (instruction.op == Op::kAtomicInc) value = old >= value ? 0 : old + 1;
-    memory_.Write(address, std::as_bytes(std::span(&value, 1)).first(size));
+    const auto after = std::as_writable_bytes(std::span(&value, 1)).first(size);
+    is_shared ? shared.Access(address, after, SharedMemory::kAtomics, true)
+              : memory_.Write(address, after);
     registers[instruction.operands[0]][lane] = old;
   }
 

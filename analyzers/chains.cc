@@ -1,0 +1,53 @@
+#include "analyzers/chains.h"
+
+#include "analyzers/evidence.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+std::vector<std::set<uint32_t>> FindChains(const Facts& facts, const std::set<uint32_t>& sites) {
+  std::map<uint32_t, std::set<uint32_t>> neighbours;
+  const auto join = [&](uint32_t a, uint32_t b) {
+    neighbours[a].insert(b);
+    neighbours[b].insert(a);
+  };
+  std::map<std::string, uint32_t> lines;
+  for (const uint32_t id : sites) {
+    join(id, lines.try_emplace(facts.places.LineOf(facts.trace.sites[id]), id).first->second);
+  }
+  for (const Node& node : facts.graph.nodes()) {
+    if (!sites.contains(node.op->site())) continue;
+    for (const trace::Value& output : node.op->outputs()) {
+      for (const Node* reader : facts.graph.ReadersOf(output.id())) {
+        if (sites.contains(reader->op->site())) join(node.op->site(), reader->op->site());
+      }
+    }
+  }
+  std::vector<std::set<uint32_t>> chains;
+  std::set<uint32_t> seen;
+  for (const uint32_t first : sites) {
+    if (!seen.insert(first).second) continue;
+    std::set<uint32_t>& chain = chains.emplace_back();
+    for (std::vector pending = {first}; !pending.empty();) {
+      const uint32_t site = pending.back();
+      pending.pop_back();
+      chain.insert(site);
+      for (const uint32_t next : neighbours[site]) {
+        if (seen.insert(next).second) pending.push_back(next);
+      }
+    }
+  }
+  return chains;
+}
+
+void AddRestOfChain(const Facts& facts, const trace::Site& site, const std::set<uint32_t>& chain,
+                    report::Finding& finding) {
+  std::vector<std::string> others;
+  for (const uint32_t other : chain) {
+    const std::string label = facts.places.Label(facts.trace.sites[other]);
+    if (label != facts.places.Label(site)) AddOnce(others, label);
+  }
+  AddEvidence(finding, "also", Listed(others));
+}
+
+}  // namespace floatscope

@@ -1,0 +1,163 @@
+#include "analyzers/check/gate.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/check/margins.h"
+#include "analyzers/diagnose.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+template <typename A, typename B>
+bool InOneModule(const A& a, const B& b) {
+  return a.root() == b.root() && a.module() == b.module();
+}
+
+// The baseline's tolerance judges it: a bound of its own would flicker from seed to seed.
+bool IsOnlyNearLimit(const report::Finding& finding) {
+  return finding.kind() == kLowHeadroom.name && !finding.has_steps_left();
+}
+
+bool IsKnown(const report::Finding& finding, const Baseline& baseline) {
+  const auto is_same = [&](const report::Finding& known) {
+    return known.kind() == finding.kind() && InOneModule(known, finding);
+  };
+  const auto is_its_layer = [&](const report::Layer& layer) { return InOneModule(layer, finding); };
+  return std::ranges::any_of(baseline.warnings, is_same) ||
+         (IsOnlyNearLimit(finding) && std::ranges::any_of(baseline.layers, is_its_layer));
+}
+
+void SetGate(const Gate& gate, report::Finding& finding) {
+  const auto set = [&](const char* outcome, const char* reason) {
+    finding.set_gate(outcome);
+    finding.set_gate_reason(reason);
+  };
+  if (IsNote(finding)) return set("passed", "it is a note");
+  if (IsError(finding)) return set("failed", "it is an error");
+  if (gate.fail_on_warning) return set("failed", "warnings fail this check");
+  if (!gate.baseline) return set("passed", "it is a warning");
+  IsKnown(finding, *gate.baseline) ? set("passed", "the baseline allows for it")
+                                   : set("failed", "it is not in the baseline");
+}
+
+bool Covers(const Suppression& suppression, const report::Finding& finding) {
+  if (finding.kind() != suppression.kind) return false;
+  return !suppression.module ||
+         (finding.has_module() &&
+          MatchesModule(*suppression.module, finding.root(), finding.module()));
+}
+
+void Suppress(const Gate& gate, report::Finding& finding) {
+  for (const Suppression& suppression : gate.suppressions) {
+    if (!Covers(suppression, finding)) continue;
+    finding.set_gate("suppressed");
+    finding.set_gate_reason(suppression.reason);
+  }
+}
+
+void NoteUnusedSuppressions(const Gate& gate, report::Report& report) {
+  for (const Suppression& suppression : gate.suppressions) {
+    const auto is_covered = [&](const auto& finding) { return Covers(suppression, finding); };
+    if (std::ranges::any_of(report.findings(), is_covered)) continue;
+    report.add_notices(absl::StrCat("the suppression of ", suppression.kind,
+                                    suppression.module ? " in `" + *suppression.module + "`" : "",
+                                    " matched no finding"));
+  }
+}
+
+void CompareLayers(const Baseline& before, const Baseline& now, report::Report& report) {
+  report::Check& check = *report.mutable_check();
+  const auto subtract = [](const Baseline& all, const Baseline& other, auto& rest) {
+    std::set<LayerKey> keys;
+    for (const report::Layer& layer : other.layers) keys.insert(KeyOf(layer));
+    for (const report::Layer& layer : all.layers) {
+      if (!keys.contains(KeyOf(layer))) *rest.Add() = layer;
+    }
+  };
+  subtract(now, before, *check.mutable_added());
+  subtract(before, now, *check.mutable_removed());
+  check.set_compared(now.layers.size() - check.added_size());
+  const auto in_modules = [](const auto& layers) {
+    return std::ranges::count_if(layers, [](const auto& layer) { return !layer.root().empty(); });
+  };
+  if (in_modules(before.layers) != 0 && in_modules(before.layers) == in_modules(check.removed())) {
+    check.add_problems(
+        "no layer of the baseline is in this run; if the model was renamed or replaced, write a "
+        "new "
+        "one with --write-baseline");
+  }
+  if (before.steps != now.steps) {
+    report.add_notices(absl::StrCat("the baseline is of ", Counted(before.steps, "step"),
+                                    ", and this run of ", Grouped(now.steps)));
+  }
+}
+
+void Conclude(const Findings& findings, report::Report& report) {
+  report::Check& check = *report.mutable_check();
+  for (const std::string& loss : report.coverage().losses()) check.add_problems(loss);
+  const bool nothing = report.coverage().tensors() == 0 ||
+                       (report.steps() != 0 && report.coverage().steps_scanned() == 0);
+  if (nothing && report.complete()) check.add_problems("no step was scanned");
+  const auto fails = [](const report::Finding& finding) { return finding.gate() == "failed"; };
+  const bool explained = std::ranges::any_of(
+      findings, [&](const report::Finding& finding) { return IsError(finding) && fails(finding); });
+  if (report.command_failed() && !explained && report.complete()) {
+    check.add_problems("the command failed, for a reason that is not among the findings");
+  }
+  check.set_verdict(!check.problems().empty()              ? "inconclusive"
+                    : std::ranges::any_of(findings, fails) ? "failed"
+                                                           : "passed");
+}
+
+}  // namespace
+
+absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate& gate) {
+  Margins margins;
+  absl::StatusOr<report::Report> diagnosed =
+      Diagnose(folder, [&](const Facts& facts) { margins.Add(facts); });
+  if (!diagnosed.ok()) return diagnosed.status();
+  Checked checked{*std::move(diagnosed)};
+  report::Report& report = checked.report;
+  Baseline& baseline = checked.baseline;
+  baseline = {report.steps(), margins.Layers()};
+
+  Findings findings(report.findings().begin(), report.findings().end());
+  for (report::Finding& finding : findings) {
+    SetGate(gate, finding);
+    Suppress(gate, finding);
+    if (!IsError(finding) && !IsNote(finding) && !IsOnlyNearLimit(finding))
+      baseline.warnings.push_back(finding);
+  }
+  // In a run that breaks, much comes near the limit, and the error says why.
+  const bool broke = std::ranges::any_of(
+      findings, [](const auto& finding) { return IsError(finding) && finding.gate() == "failed"; });
+  for (report::Finding& margin : broke ? Findings() : margins.Judge(gate)) {
+    std::erase_if(findings, [&](const report::Finding& finding) {
+      return IsOnlyNearLimit(finding) && InOneModule(finding, margin);
+    });
+    Suppress(gate, margin);
+    findings.push_back(std::move(margin));
+  }
+  std::ranges::stable_partition(findings,
+                                [](const auto& finding) { return finding.gate() == "failed"; });
+  *report.mutable_findings() = {findings.begin(), findings.end()};
+
+  if (!baseline.layers.empty()) {
+    *report.mutable_check()->mutable_least_headroom() =
+        std::ranges::min(baseline.layers, {}, &report::Layer::headroom_bits);
+  }
+  NoteUnusedSuppressions(gate, report);
+  if (gate.baseline) CompareLayers(*gate.baseline, baseline, report);
+  if ((gate.baseline || gate.min_headroom_bits) && !margins.saw_limited_range()) {
+    report.add_notices(
+        "the headroom gate saw no narrow dtype: all had float32's range, so it tested next to "
+        "nothing; run in float16, or see `floatscope forecast --to float16`");
+  }
+  Conclude(findings, report);
+  return checked;
+}
+
+}  // namespace floatscope

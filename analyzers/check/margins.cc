@@ -1,0 +1,150 @@
+#include "analyzers/check/margins.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "analyzers/evidence.h"
+#include "analyzers/headroom.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/layers.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+
+const Kind kHeadroomRegression = {"headroom-regression",
+                                  "a layer is nearer to its limit than in the baseline",
+                                  R"(What it is
+  `floatscope check --baseline` found that an operator's largest value is more
+  than twice what the baseline has, and within 4 bits of its dtype's limit.
+  --tolerance and --within change those two bounds.
+
+Why it hurts
+  A short run in CI does not overflow, but a long one has less room to grow. The
+  change that took the room is easiest to find now.
+
+When it is reported
+  By `check` alone, which then fails; once for each module. An operator that is
+  new in a known module is compared with that module's least headroom.
+
+What to do
+  Look for what made the values larger or the type narrower: a missing
+  normalisation or scale, another initialisation, a removed float32 island. If
+  it is intended, record it with --write-baseline.
+)"};
+
+namespace {
+
+double InTenths(double bits) { return std::round(10 * bits) / 10; }
+
+// The baseline's headroom for an operator.
+class Expectations {
+ public:
+  explicit Expectations(const std::optional<Baseline>& baseline) {
+    if (!baseline) return;
+    for (const report::Layer& layer : baseline->layers) {
+      for (const LayerKey& key : {KeyOf(layer), OfModule(KeyOf(layer))}) {
+        const report::Layer*& least = least_[key];
+        if (least == nullptr || layer.headroom_bits() < least->headroom_bits()) least = &layer;
+      }
+    }
+  }
+
+  // Null if the module is new.
+  const report::Layer* Of(const LayerKey& key) const {
+    auto found = least_.find(key);
+    if (found == least_.end() && !std::get<0>(key).empty()) found = least_.find(OfModule(key));
+    return found != least_.end() ? found->second : nullptr;
+  }
+
+ private:
+  static LayerKey OfModule(LayerKey key) {
+    std::get<2>(key).clear();
+    return key;
+  }
+
+  std::map<LayerKey, const report::Layer*> least_;
+};
+
+}  // namespace
+
+LayerKey KeyOf(const report::Layer& layer) {
+  return {layer.root(), layer.module(), std::string(BaseName(layer.op())), layer.phase()};
+}
+
+void Margins::Add(const Facts& facts) {
+  for (const Series* series : SeriesWithHeadroom(facts)) {
+    const trace::Site& site = facts.trace.sites[series->site];
+    saw_limited_range_ |= !IsWide(series->dtype);
+    // A wide layer is remembered, since it may become narrow. The rest would only be noise.
+    const bool is_layer = site.module() != 0 && site.phase() == trace::FORWARD;
+    if (!is_layer && IsWide(series->dtype)) continue;
+    const Peak& peak = series->overall;
+    Margin margin{LayerOf(facts, site, series->dtype, peak.max_abs, peak.step),
+                  NewFinding(facts, site, "warning", peak.step), facts.places.Subject(site),
+                  margins_.size()};
+    Margin& least = margins_.try_emplace(KeyOf(margin.layer), margin).first->second;
+    margin.order = least.order;
+    if (margin.layer.headroom_bits() < least.layer.headroom_bits()) least = std::move(margin);
+  }
+}
+
+std::vector<report::Layer> Margins::Layers() const {
+  std::vector<report::Layer> layers;
+  for (const auto& [key, margin] : margins_) {
+    layers.push_back(margin.layer);
+    layers.back().set_headroom_bits(InTenths(margin.layer.headroom_bits()));
+  }
+  return layers;
+}
+
+Findings Margins::Judge(const Gate& gate) const {
+  const Expectations expectations(gate.baseline);
+  std::map<size_t, const Margin*> in_order;
+  for (const auto& [key, margin] : margins_) in_order[margin.order] = &margin;
+  Findings findings;
+  std::map<std::pair<std::string, std::string>, size_t> modules;
+  for (const auto& [order, margin] : in_order) {
+    const report::Layer& layer = margin->layer;
+    const double bits = layer.headroom_bits();
+    const report::Layer* before = expectations.Of(KeyOf(layer));
+    const bool regressed = before != nullptr && bits < gate.within_bits &&
+                           InTenths(before->headroom_bits() - InTenths(bits)) > gate.tolerance_bits;
+    if (!regressed && !(bits < gate.min_headroom_bits.value_or(0))) continue;
+
+    report::Finding finding = margin->place;
+    finding.set_dtype(layer.dtype());
+    finding.set_headroom_bits(bits);
+    finding.set_gate("failed");
+    AddEvidence(finding, "op", absl::StrCat(layer.op(), ": up to ", Number(layer.max_abs())));
+    if (regressed) {
+      finding.set_kind(std::string(kHeadroomRegression.name));
+      finding.set_baseline_headroom_bits(before->headroom_bits());
+      finding.set_message(
+          absl::StrFormat("%s headroom of %s fell from %.1f%s to %.1f bits", layer.dtype(),
+                          margin->subject, before->headroom_bits(),
+                          before->dtype() != layer.dtype() ? " in " + before->dtype() : "", bits));
+      finding.set_gate_reason(absl::StrFormat("it lost more than %g bit%s against the baseline",
+                                              gate.tolerance_bits,
+                                              gate.tolerance_bits == 1 ? "" : "s"));
+      AddFix(finding, "baseline", "if the change is intended, record it with --write-baseline");
+    } else {
+      finding.set_kind(std::string(kLowHeadroom.name));
+      finding.set_message(absl::StrFormat("output of %s came within %.1f bits of the %s limit",
+                                          margin->subject, bits, layer.dtype()));
+      finding.set_gate_reason(
+          absl::StrFormat("the least headroom allowed is %g bits", *gate.min_headroom_bits));
+      AddFix(finding, "fp32-island",
+             absl::StrCat("run ", margin->subject, " in float32, up to the next normalisation"));
+    }
+    const auto [known, added] =
+        modules.try_emplace({layer.root(), layer.module()}, findings.size());
+    if (added) {
+      findings.push_back(std::move(finding));
+    } else if (bits < findings[known->second].headroom_bits()) {
+      findings[known->second] = std::move(finding);
+    }
+  }
+  return findings;
+}
+
+}  // namespace floatscope

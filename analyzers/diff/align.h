@@ -1,0 +1,33 @@
+// Pairs the operators of two processes, though lines have moved and casts differ.
+#pragma once
+
+#include "analyzers/facts.h"
+#include "analyzers/loss_scales.h"
+
+namespace floatscope {
+
+// One process of one of the two runs.
+struct Side {
+  explicit Side(const Facts& own) : facts(own), scales(own) {}
+
+  const Facts& facts;
+  LossScales scales;
+};
+
+// What one operator on one line of one module wrote, whoever called it and in whatever type.
+struct Track {
+  const trace::Site* site;  // The first.
+  std::vector<const Series*> series;
+  std::string text;  // Of the line.
+};
+
+struct Alignment {
+  std::vector<std::pair<Track, Track>>
+      pairs;  // In the order in which the second run first ran them.
+  std::vector<Track> only_in_a;
+  std::vector<Track> only_in_b;
+};
+
+Alignment Align(const Side& a, const Side& b);
+
+}  // namespace floatscope

@@ -1,0 +1,162 @@
+#include "analyzers/diff/diff.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/diagnose.h"
+#include "analyzers/diff/parts.h"
+#include "analyzers/evidence.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/layers.h"
+#include "analyzers/merge.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Backward follows from forward.
+void ListUnpaired(const Side& side, const std::vector<Track>& tracks,
+                  google::protobuf::RepeatedPtrField<report::Layer>& rows) {
+  for (const Track& track : tracks) {
+    if (track.site->phase() == trace::BACKWARD) continue;
+    const Series& series = *track.series[0];
+    *rows.Add() =
+        LayerOf(side.facts, *track.site, series.dtype, series.overall.max_abs, series.overall.step);
+  }
+}
+
+// Each rank adds its own rows. This leaves the first for each key.
+template <typename Rows, typename KeyOf>
+void RemoveRepeats(Rows& rows, KeyOf key_of) {
+  std::set<std::string> seen;
+  rows.erase(std::remove_if(rows.begin(), rows.end(),
+                            [&](const auto& row) { return !seen.insert(key_of(row)).second; }),
+             rows.end());
+}
+
+void Tidy(report::Diff& diff) {
+  const auto module_of = [](const auto& row) {
+    return absl::StrCat(row.root(), " ", row.module());
+  };
+  const auto line_of = [&](const auto& row) {
+    return absl::StrCat(module_of(row), " ", row.op(), " ", Spelled(row.source()));
+  };
+  auto& layers = *diff.mutable_layers();
+  std::stable_sort(layers.pointer_begin(), layers.pointer_end(),
+                   [](const auto* a, const auto* b) { return a->distance() > b->distance(); });
+  RemoveRepeats(layers, module_of);
+  RemoveRepeats(*diff.mutable_dtypes(), line_of);
+  RemoveRepeats(*diff.mutable_only_in_a(), line_of);
+  RemoveRepeats(*diff.mutable_only_in_b(), line_of);
+}
+
+void CompareProcesses(const Facts& facts_a, const Facts& facts_b, report::Diff& diff,
+                      Findings& findings) {
+  const Side a(facts_a);
+  const Side b(facts_b);
+  const Alignment alignment = Align(a, b);
+  diff.set_compared(std::max<uint32_t>(diff.compared(), alignment.pairs.size()));
+  CompareValues(a, b, alignment, diff, findings);
+  CompareDtypes(b, alignment, diff, findings);
+  ListUnpaired(a, alignment.only_in_a, *diff.mutable_only_in_a());
+  ListUnpaired(b, alignment.only_in_b, *diff.mutable_only_in_b());
+  Tidy(diff);
+}
+
+// Rank by rank, so that only two processes are in memory.
+absl::Status CompareRanks(const fs::path& folder_a, const fs::path& folder_b, report::Diff& diff,
+                          Findings& findings) {
+  absl::StatusOr<Run> a = Run::Open(folder_a);
+  if (!a.ok()) return a.status();
+  absl::StatusOr<Run> b = Run::Open(folder_b);
+  if (!b.ok()) return b.status();
+  auto unpaired = b->process_files;
+  for (const auto& [rank, file] : a->process_files) {
+    const auto twin = unpaired.lower_bound(rank);
+    if (twin == unpaired.end() || twin->first != rank) continue;
+    const absl::StatusOr<ProcessTrace> trace_a = a->ReadProcess(file);
+    if (!trace_a.ok()) return trace_a.status();
+    const absl::StatusOr<ProcessTrace> trace_b = b->ReadProcess(twin->second);
+    if (!trace_b.ok()) return trace_b.status();
+    unpaired.erase(twin);
+    CompareProcesses(Facts(*a, *trace_a), Facts(*b, *trace_b), diff, findings);
+  }
+  return absl::OkStatus();
+}
+
+void ListAlarmsOfOne(const report::Report& own, const report::Report& other,
+                     google::protobuf::RepeatedPtrField<report::Finding>& alone) {
+  for (const report::Finding& finding : own.findings()) {
+    const auto is_same = [&](const report::Finding& twin) {
+      return twin.kind() == finding.kind() && twin.module() == finding.module() && !IsNote(twin);
+    };
+    if (!IsNote(finding) && std::ranges::none_of(other.findings(), is_same)) *alone.Add() = finding;
+  }
+}
+
+void NoteLimits(const report::Report& a, report::Report& b) {
+  if (a.steps() != b.steps()) {
+    b.add_notices(absl::StrCat("A has ", Counted(a.steps(), "step"), " and B ", Grouped(b.steps()),
+                               "; those that both have were compared"));
+  } else if (a.coverage().steps_scanned() != b.coverage().steps_scanned()) {
+    b.add_notices("the runs scanned different steps, so not all were compared; use one --every");
+  }
+  if (a.coverage().processes() != b.coverage().processes()) {
+    b.add_notices(absl::StrCat("A has ", a.coverage().processes(), " traced processes and B ",
+                               b.coverage().processes(), "; those of equal rank were compared"));
+  }
+  for (const std::string& loss : a.coverage().losses()) {
+    b.mutable_coverage()->add_blind_spots("in A, " + loss);
+    b.mutable_coverage()->add_losses("in A, " + loss);
+    b.set_complete(false);
+  }
+}
+
+}  // namespace
+
+report::Comparison ComparisonAt(const Side& b, const trace::Site& site) {
+  const report::Finding place = NewFinding(b.facts, site, "", 0);
+  report::Comparison row;
+  row.set_module(place.module());
+  row.set_root(place.root());
+  row.set_op(place.op());
+  row.set_phase(place.phase());
+  if (place.has_source()) *row.mutable_source() = place.source();
+  return row;
+}
+
+absl::StatusOr<report::Report> Compare(const fs::path& a, const fs::path& b) {
+  const absl::StatusOr<report::Report> of_a = Diagnose(a);
+  if (!of_a.ok()) return of_a;
+  absl::StatusOr<report::Report> report = Diagnose(b);
+  if (!report.ok()) return report;
+  report::Diff& diff = *report->mutable_diff();
+  Findings findings;
+  if (absl::Status read = CompareRanks(a, b, diff, findings); !read.ok()) return read;
+  if (diff.compared() == 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(a.string(), " and ", b.string(),
+                     " have no operator in common; `floatscope layers` lists the modules of each"));
+  }
+  ListAlarmsOfOne(*of_a, *report, *diff.mutable_findings_only_in_a());
+  ListAlarmsOfOne(*report, *of_a, *diff.mutable_findings_only_in_b());
+  NoteLimits(*of_a, *report);
+
+  // The runs part once: on the other ranks it is an echo.
+  findings = Merge(std::move(findings));
+  std::ranges::stable_sort(findings, {}, [](const report::Finding& finding) {
+    return std::pair(IsNote(finding), finding.step());
+  });
+  bool parted = false;
+  report->clear_findings();
+  report->clear_skips();
+  for (report::Finding& finding : findings) {
+    if (finding.kind() == kNumericalChange.name && std::exchange(parted, true)) continue;
+    *report->add_findings() = std::move(finding);
+  }
+  return report;
+}
+
+}  // namespace floatscope

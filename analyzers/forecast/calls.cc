@@ -1,0 +1,116 @@
+#include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
+#include "analyzers/forecast/parts.h"
+#include "analyzers/guards.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+using Forecaster = std::optional<report::Finding>(const Prospect&, const Node&);
+
+report::Finding Refusal(const Prospect& prospect, const Node& node, const Kind& kind,
+                        const std::string& why) {
+  report::Finding finding = prospect.NewWarning(*node.site, kind.name, node.step);
+  finding.set_message(
+      absl::StrCat(prospect.facts.places.Subject(*node.site), " would raise an exception"));
+  AddEvidence(finding, "op", absl::StrCat(node.site->op(), ": ", why));
+  return finding;
+}
+
+std::optional<report::Finding> BannedCall(const Prospect& prospect, const Node& node) {
+  if (prospect.widths.PolicyAt(node) != Policy::kRefuse) return std::nullopt;
+  report::Finding finding = Refusal(prospect, node, kAutocastUnsafe, "CUDA's autocast refuses it");
+  AddFix(finding, "logits",
+         "write F.binary_cross_entropy_with_logits(logits, target), with no sigmoid");
+  return finding;
+}
+
+std::optional<report::Finding> MissingKernel(const Prospect& prospect, const Node& node) {
+  const bool factorises =
+      node.NameHas({"linalg_", "cholesky"}) &&
+      !node.NameHas({"vector_norm", "cross", "matrix_exp", "check_errors", "powsum"});
+  if (!factorises || !prospect.widths.WritesNarrow(node)) return std::nullopt;
+  report::Finding finding = Refusal(prospect, node, kAutocastUnsafe,
+                                    "it has no kernel for " + NameOf(prospect.target.dtype));
+  AddFix(finding, "fp32-island", "call it on float32 tensors, with autocast off");
+  return finding;
+}
+
+// These promote no types, and autocast has no rule for them.
+std::optional<report::Finding> MixedOperands(const Prospect& prospect, const Node& node) {
+  if (prospect.widths.PolicyAt(node) != Policy::kNone || prospect.target.rules == Rules::kHalf ||
+      !node.Is({"index_put", "index_put_impl", "index_add", "index_copy", "scatter", "scatter_add",
+                "scatter_reduce", "masked_scatter", "put", "lerp", "addmm", "baddbmm", "dot"})) {
+    return std::nullopt;
+  }
+  const auto has = [&](Width width) {
+    return std::ranges::any_of(node.op->inputs(), [&](const trace::Value& input) {
+      return !input.shape().empty() && prospect.widths.Of(input) == width;
+    });
+  };
+  if (!has(Width::kNarrow) || !has(Width::kWide)) return std::nullopt;
+  report::Finding finding = Refusal(prospect, node, kAutocastUnsafe,
+                                    absl::StrCat("it needs one type, and would get ",
+                                                 NameOf(prospect.target.dtype), " and float32"));
+  AddFix(finding, "cast",
+         "cast the source to the destination's type: source.to(destination.dtype)");
+  return finding;
+}
+
+std::optional<report::Finding> LargeConstant(const Prospect& prospect, const Node& node) {
+  if (!prospect.widths.WritesNarrow(node) || !node.NameHas({"fill", "clamp"})) return std::nullopt;
+  for (const trace::Scalar& scalar : node.op->scalars()) {
+    const double size = std::abs(scalar.value());
+    // torch.finfo(x.dtype).min follows the type.
+    if (!(size > LimitOf(prospect.target.dtype)) || size >= LimitOf(node.op->outputs(0).dtype()))
+      continue;
+    report::Finding finding =
+        Refusal(prospect, node, kOverflow,
+                absl::StrCat("the constant ", Number(scalar.value()), " does not fit ",
+                             NameOf(prospect.target.dtype)));
+    AddFix(finding, "constant",
+           absl::StrCat("write torch.finfo(x.dtype).", scalar.value() < 0 ? "min" : "max"));
+    return finding;
+  }
+  return std::nullopt;
+}
+
+std::optional<report::Finding> VoidConstant(const Prospect& prospect, const Node& node) {
+  // A factor near 1 matters only where it is applied again and again.
+  const bool scales_once = node.Is({"mul", "div"}) && !node.site->op().ends_with('_');
+  if (!prospect.widths.WritesNarrow(node) || scales_once) return std::nullopt;
+  const Format& format = FormatOf(prospect.target.dtype);
+  for (const Guard guard : VoidGuardsIn(prospect.facts.graph, node, node.op->outputs(0), format)) {
+    report::Finding finding = prospect.NewWarning(*node.site, kVanishingConstant.name, node.step);
+    finding.set_message(absl::StrCat(SubjectOf(guard, prospect.facts.places, *node.site),
+                                     " would be ", Number(guard.rounded), " in ", finding.dtype()));
+    AddEvidence(finding, "op", node.site->op());
+    AddFix(finding, "fp32-island",
+           node.site->phase() == trace::OPTIMIZER
+               ? "keep the weights in float32, and use autocast for speed"
+               : "convert to float32 before this line, and stay there through what it guards");
+    AddFix(finding, "epsilon",
+           absl::StrCat("keep at least ", Number(EpsilonFor(guard, format)), " from ",
+                        Number(guard.rounded)));
+    return finding;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void ForecastCalls(const Prospect& prospect, Findings& findings) {
+  SiteSet seen;
+  for (const Node& node : prospect.facts.graph.nodes()) {
+    if (node.site->phase() == trace::BACKWARD || !seen.insert(node.site).second) continue;
+    for (Forecaster* forecaster :
+         {BannedCall, MissingKernel, MixedOperands, LargeConstant, VoidConstant}) {
+      if (auto finding = forecaster(prospect, node)) findings.push_back(*std::move(finding));
+    }
+  }
+}
+
+}  // namespace floatscope

@@ -1,0 +1,106 @@
+#include "analyzers/forecast/forecast.h"
+
+#include "absl/strings/str_cat.h"
+#include "analyzers/diagnose.h"
+#include "analyzers/evidence.h"
+#include "analyzers/forecast/parts.h"
+#include "analyzers/kinds/kinds.h"
+#include "analyzers/merge.h"
+#include "analyzers/values.h"
+#include "analyzers/words.h"
+
+namespace floatscope {
+namespace {
+
+// Leaves the worst row of each module, worst first. Outside any module, each operator has its own.
+template <typename Rows, typename Badness>
+void KeepWorst(Rows& rows, Badness badness) {
+  std::stable_sort(rows.pointer_begin(), rows.pointer_end(),
+                   [&](const auto* a, const auto* b) { return badness(*a) > badness(*b); });
+  std::set<std::pair<std::string, std::string>> seen;
+  Rows kept;
+  for (auto& row : rows) {
+    if (seen.emplace(row.root(), row.root().empty() ? row.op() : row.module()).second)
+      kept.Add()->Swap(&row);
+  }
+  rows.Swap(&kept);
+}
+
+void AddNotices(const Prospect& prospect, report::Report& report) {
+  const auto add = [&](const std::string& text) { AddOnce(*report.mutable_notices(), text); };
+  const Widths& widths = prospect.widths;
+  if (FormatOf(prospect.target.dtype).bytes == 1) {
+    add("float8 is assumed for the operands of matrix products and convolutions, with no scale");
+  } else if (!widths.saw_narrow()) {
+    add("in a float32 run .float() and autocast(enabled=False) do nothing, so what they protect is "
+        "forecast as if they were not there; trace under bfloat16 autocast to have them counted");
+  }
+  if (std::ranges::any_of(prospect.facts.ranges.all(),
+                          [](const auto& entry) { return entry.second.dtype == trace::FLOAT16; })) {
+    add("the traced run used float16, so what that has cut off is not in this forecast");
+  }
+}
+
+// Merged across ranks; first those that would break the run.
+Findings InOrderOfGravity(Findings findings) {
+  findings = Merge(std::move(findings));
+  std::ranges::stable_sort(findings, {}, [](const report::Finding& finding) {
+    const bool stops = finding.kind() == kOverflow.name || finding.kind() == kAutocastUnsafe.name;
+    return std::pair(!stops, stops ? finding.step() : 0);
+  });
+  return findings;
+}
+
+}  // namespace
+
+report::Finding Prospect::NewWarning(const trace::Site& site, std::string_view kind,
+                                     uint32_t step) const {
+  report::Finding finding = NewFinding(facts, site, "warning", step);
+  finding.set_kind(std::string(kind));
+  finding.set_confidence("likely");
+  finding.set_dtype(NameOf(target.dtype));
+  return finding;
+}
+
+absl::StatusOr<report::Report> Forecast(const std::filesystem::path& folder, const Target& target) {
+  report::Report own;
+  report::Forecast& forecast = *own.mutable_forecast();
+  Findings findings;
+  absl::StatusOr<report::Report> report = Diagnose(folder, [&](const Facts& facts) {
+    const Widths widths(facts, target);
+    const Prospect prospect{facts, target, widths};
+    ForecastCalls(prospect, findings);
+    ForecastRanges(prospect, forecast, findings);
+    ForecastGradients(prospect, forecast, findings);
+    AddNotices(prospect, own);
+    KeepWorst(*forecast.mutable_layers(), [](const auto& layer) { return layer.max_abs(); });
+    KeepWorst(*forecast.mutable_gradients(), [](const auto& gradient) {
+      return std::tuple(gradient.lost_share(), gradient.flushed_share(), -gradient.max_abs());
+    });
+  });
+  if (!report.ok()) return report;
+  if (report->coverage().tensors() == 0) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        folder.string(), " holds no tensor to forecast from; `floatscope report` says why"));
+  }
+  if (!report->findings().empty() && IsError(report->findings(0))) {
+    own.add_notices("the traced run has an error of its own; see `floatscope report`");
+  }
+  if (forecast.layers().empty()) {
+    own.add_notices(absl::StrCat("no operator of this run would use ", NameOf(target.dtype),
+                                 " under these rules"));
+  } else if (!forecast.has_max_loss_scale()) {
+    own.add_notices("no gradient was sampled, so nothing is known of underflow or loss scales");
+  }
+  forecast.set_dtype(NameOf(target.dtype));
+  forecast.set_rules(target.rules == Rules::kCuda ? "cuda"
+                                                  : (target.rules == Rules::kCpu ? "cpu" : "half"));
+  forecast.set_margin_bits(target.margin_bits);
+  findings = InOrderOfGravity(std::move(findings));
+  *report->mutable_findings() = {findings.begin(), findings.end()};
+  report->clear_skips();
+  report->MergeFrom(own);
+  return report;
+}
+
+}  // namespace floatscope

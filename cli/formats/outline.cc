@@ -1,0 +1,167 @@
+#include "cli/formats/outline.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "analyzers/places.h"
+#include "analyzers/words.h"
+#include "cli/terminal.h"
+
+namespace floatscope::cli {
+namespace {
+
+constexpr int kSkipsListed = 3;
+
+uint64_t CountOf(const report::Report& report, const std::string& severity) {
+  return std::ranges::count(report.findings(), severity, &report::Finding::severity);
+}
+
+Verdict OfCheck(const report::Report& report) {
+  const report::Check& check = report.check();
+  if (check.verdict() == "inconclusive") {
+    return {Verdict::kDoubtful, "could not judge: " + check.problems(0)};
+  }
+  const auto count = [&](const std::string& gate) -> uint64_t {
+    return std::ranges::count(report.findings(), gate, &report::Finding::gate);
+  };
+  const std::string suppressed =
+      count("suppressed") != 0 ? absl::StrCat(" (", count("suppressed"), " suppressed)") : "";
+  if (check.verdict() == "passed") return {Verdict::kGood, "check passed" + suppressed};
+  return {Verdict::kBad,
+          absl::StrCat("check failed on ", Counted(count("failed"), "finding"), suppressed)};
+}
+
+Verdict OfForecast(const report::Report& report) {
+  const std::string& rules = report.forecast().rules();
+  const std::string target =
+      absl::StrCat(report.forecast().dtype(), rules == "half"  ? ", with the whole model cast"
+                                              : rules == "cpu" ? ", under the CPU's autocast"
+                                                               : ", under CUDA's autocast");
+  if (report.findings().empty()) {
+    return {Verdict::kNeutral, absl::StrCat("forecast for ", target,
+                                            ": no trouble in these steps; later ones can differ")};
+  }
+  return {Verdict::kDoubtful,
+          absl::StrCat("forecast for ", target, ": ", Counted(report.findings_size(), "warning"))};
+}
+
+Verdict OfDiff(const report::Report& report) {
+  const report::Diff& diff = report.diff();
+  if (CountOf(report, "warning") != 0) return {Verdict::kDoubtful, "the runs differ"};
+  if (!report.findings().empty())
+    return {Verdict::kNeutral, "the runs drift apart, with no sudden change"};
+  if (!diff.only_in_a().empty() || !diff.only_in_b().empty()) {
+    return {Verdict::kNeutral,
+            "no difference beyond rounding in the operators that both runs have"};
+  }
+  return {Verdict::kGood, "no difference beyond rounding"};
+}
+
+std::string SkipsLine(const report::Report& report, const report::Skips& skips) {
+  std::vector<std::string> steps;
+  for (const uint32_t step : skips.steps()) steps.push_back(absl::StrCat(step));
+  steps.resize(skips.count());
+  return absl::StrCat("skipped: step", steps.size() > 1 ? "s " : " ", Listed(steps, 6), ", for ",
+                      skips.subject(), " (", skips.phase(),
+                      skips.has_source() ? ", " + Spelled(skips.source()) : "",
+                      report.ranks() > 1 ? absl::StrCat(", rank ", skips.rank()) : "", ")");
+}
+
+std::string CheckedLine(const report::Report& report) {
+  const report::Coverage& coverage = report.coverage();
+  if (report.has_diff()) {
+    return absl::StrCat("compared ", Counted(report.diff().compared(), "operator"), " of A (",
+                        report.diff().trace_a(), ") and B (", report.diff().trace_b(), ")");
+  }
+  std::string text = "checked " + Counted(static_cast<uint64_t>(coverage.tensors()), "tensor");
+  if (report.steps() != 0) {
+    const bool all = coverage.steps_scanned() == report.steps();
+    absl::StrAppend(&text, " in ", all ? "" : Grouped(coverage.steps_scanned()) + " of ",
+                    Counted(report.steps(), "step"));
+  }
+  if (report.ranks() > 1) absl::StrAppend(&text, " on ", Counted(report.ranks(), "rank"));
+  if (coverage.skipped_updates() != 0) {
+    absl::StrAppend(&text, "; the scaler skipped ", Counted(coverage.skipped_updates(), "update"));
+  }
+  return text + (report.complete() ? "; nothing was dropped" : "; the trace is incomplete");
+}
+
+}  // namespace
+
+Verdict VerdictOf(const report::Report& report) {
+  if (report.has_check()) return OfCheck(report);
+  if (report.has_forecast()) return OfForecast(report);
+  if (report.has_diff()) return OfDiff(report);
+  if (report.coverage().tensors() == 0) return {Verdict::kDoubtful, "nothing was checked"};
+  std::vector<std::string> counts;
+  for (const char* severity : {"error", "warning"}) {
+    if (CountOf(report, severity) != 0)
+      counts.push_back(Counted(CountOf(report, severity), severity));
+  }
+  if (!counts.empty())
+    return {CountOf(report, "error") != 0 ? Verdict::kBad : Verdict::kDoubtful, Listed(counts)};
+  if (report.complete() && report.coverage().blind_spots().empty())
+    return {Verdict::kGood, "no problem found"};
+  return {Verdict::kNeutral, "no problem found in what was seen"};
+}
+
+std::string SubcommandOf(const report::Report& report) {
+  if (report.has_check()) return "check";
+  return report.has_forecast() ? "forecast" : (report.has_diff() ? "diff" : "report");
+}
+
+std::string HeadlineOf(const report::Finding& finding, bool with_rank) {
+  return absl::StrCat(finding.message(), " at step ", finding.step(),
+                      finding.has_micro_batch() && finding.growth().empty()
+                          ? absl::StrCat(", micro-batch ", finding.micro_batch())
+                          : "",
+                      with_rank ? absl::StrCat(" on rank ", finding.rank()) : "", " (",
+                      finding.phase(), ")");
+}
+
+std::string HelpOf(const report::Fix& fix) {
+  return absl::StrCat(
+      fix.message(),
+      fix.has_operator_share()
+          ? absl::StrFormat(" (%.2g%% of the step's operators)", 100 * fix.operator_share())
+          : "",
+      fix.lossy() ? " (lossy)" : "");
+}
+
+const report::Location* OwnLineOf(const report::Finding& finding) {
+  const auto is_own = [](const report::Location& location) {
+    return !location.file().starts_with('/') &&
+           location.file().find("site-packages/") == std::string::npos;
+  };
+  if (!finding.has_source()) return nullptr;
+  const auto caller = std::ranges::find_if(finding.stack(), is_own);
+  return is_own(finding.source()) || caller == finding.stack().end() ? &finding.source() : &*caller;
+}
+
+std::vector<std::string> CoverageOf(const report::Report& report) {
+  std::vector<std::string> lines;
+  if (report.coverage().tensors() != 0) lines.push_back(CheckedLine(report));
+  for (int i = 0; i < std::min(report.skips_size(), kSkipsListed); ++i) {
+    lines.push_back(SkipsLine(report, report.skips(i)));
+  }
+  for (const std::string& notice : report.notices()) lines.push_back("notice: " + notice);
+  for (const std::string& spot : report.coverage().blind_spots())
+    lines.push_back("blind spot: " + spot);
+  return lines;
+}
+
+std::string NextCommand(const report::Report& report, const std::filesystem::path& folder) {
+  if (report.has_forecast() || report.has_diff() || report.check().verdict() == "passed") return "";
+  if (report.coverage().tensors() == 0) return "floatscope doctor";
+  if (!report.findings().empty() && report.findings(0).severity() != "note" &&
+      std::ranges::any_of(report.findings(0).fixes(),
+                          [](auto& fix) { return !fix.recipes().empty(); }) &&
+      report.findings(0).source().file().ends_with(".py")) {
+    std::string next = "floatscope fix --";
+    for (const std::string& word : report.command()) absl::StrAppend(&next, " ", ShellWord(word));
+    return next;
+  }
+  const std::string name = folder.string();
+  return "floatscope layers " + ShellWord(name.starts_with('-') ? "./" + name : name);
+}
+
+}  // namespace floatscope::cli
