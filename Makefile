@@ -21,6 +21,8 @@ DEMO_PYTHON = $(or $(PYTHON),$(has_torch),$(TOOLS)/python)
 TEST_PYTHON = $(or $(PYTHON),$(TOOLS)/python)
 
 TORCH = 'torch>=2.4' numpy
+# They read what floatscope writes.
+READERS = junitparser markdown-it-py sarif-pydantic sarif-tools
 LINTERS = ruff==0.17.8 mypy==2.5.0
 install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
   echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
@@ -46,7 +48,7 @@ demo: build
 	$(FLOATSCOPE) run -- $(DEMO_PYTHON) samples/range_segmenter.py
 
 test: build
-	@$(call install,pytest pytest-xdist)
+	@$(call install,pytest pytest-xdist $(READERS))
 	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm)
 	$(BUILD)/tests/floatscope_unit_tests
 	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \

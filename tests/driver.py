@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PROGRAMS = ROOT / "tests/e2e/programs"
+SUBJECTS = ROOT / "tests/e2e/subjects"
 # Only a hang takes this long.
 PATIENCE_S = 900
 
@@ -20,6 +21,19 @@ class Square(torch.nn.Module):
         return x * x
 model = torch.nn.ModuleDict({"square": Square()})
 print(model["square"](torch.full((4,), 300.0, dtype=torch.float16)).tolist())
+"""
+
+
+# The same, with names and a line that would be markup, a formula or a command in some format.
+HOSTILE_NAME = "=1+1</script><img src=x>\"'`|[a](b)&\x1b[2J\n::error::\u00e9\u4e2d"
+HOSTILE_FILE = "a b,<i>&\u00e9:.py"
+HOSTILE_PROGRAM = f"""
+import torch
+class Square(torch.nn.Module):
+    def forward(self, x):
+        return x @ x  # </script><!-- ]]> ``` ##[error] "\x1b[2J" \u00e9
+model = torch.nn.ModuleDict({{{HOSTILE_NAME!r}: Square()}})
+print(model[{HOSTILE_NAME!r}](torch.full((4, 4), 300.0, dtype=torch.float16)).tolist())
 """
 
 
@@ -68,6 +82,8 @@ class Driver:
             "FLOATSCOPE_CACHE_DIR": self.cache,
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
+            "GITHUB_ACTIONS": None,
+            "GITHUB_WORKSPACE": None,
             "PYTHONDONTWRITEBYTECODE": "1",
             **self.variables,
             **(changes or {}),

@@ -51,14 +51,17 @@ void CompareDtypes(const Side& b, const Alignment& alignment, report::Diff& diff
   std::map<std::tuple<std::string, std::string, std::string>, size_t> known;
   constexpr size_t kNone = SIZE_MAX;
   size_t open = kNone;  // The change that the operator before was part of.
+  const trace::Site* last_changed = nullptr;
   for (const auto& [in_a, in_b] : alignment.pairs) {
     const trace::Site& site = *in_b.site;
     const std::string before = DtypeOf(in_a);
     const std::string after = DtypeOf(in_b);
     if (before == after || site.phase() == trace::BACKWARD) {
-      open = kNone;
+      // Not for a normalisation's running statistics, which stay float32.
+      if (&site != last_changed) open = kNone;
       continue;
     }
+    last_changed = &site;
     report::Comparison& row = *diff.add_dtypes() = ComparisonAt(b, site);
     row.set_dtype_a(before);
     row.set_dtype_b(after);

@@ -39,9 +39,10 @@ constexpr double kLeastUnits = 4;
 constexpr double kMostUnits = 64;
 // From one operator to the next, an error can grow this much.
 constexpr double kGrowth = 8;
-// Gradients cancel, and one flipped ReLU changes them by a whole term.
+// Gradients cancel.
 constexpr double kGradientSlack = 4;
-constexpr double kLargestTolerance = 0.5;
+// And the least rounding can flip a ReLU, which changes one of them by a whole term.
+constexpr double kLargestTolerance = 0.4;
 
 double UnitOf(const Alignment& alignment) {
   double unit = kFinestUnit;
@@ -58,6 +59,8 @@ double UnitOf(const Alignment& alignment) {
 // How far apart rounding alone can put them, if the gaps so far were `noise` at most.
 double Tolerance(const Gap& gap, double unit, double noise) {
   if (gap.of == Gap::kRate) return kFinestUnit;
+  if (gap.of == Gap::kRange && gap.site->phase() != trace::FORWARD && noise != 0)
+    return kLargestTolerance;
   const double slack = gap.site->phase() == trace::FORWARD ? 1 : kGradientSlack;
   return std::min(slack * std::clamp(kGrowth * noise, kLeastUnits * unit, kMostUnits * unit),
                   kLargestTolerance);
