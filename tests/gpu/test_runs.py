@@ -52,6 +52,22 @@ def test_segmenter(gpu, each_python):
         assert finding["kernels"] == ["void pretend::convolution_kernel<float>()"]
 
 
+def test_a_forecast_from_the_gpu_is_the_one_from_the_cpu(gpu, python):
+    program = """
+import sys, torch
+torch.manual_seed(0)
+model = torch.nn.Sequential(torch.nn.Linear(64, 96), torch.nn.Tanh()).to(sys.argv[1])
+(model(torch.randn(80, 64).to(sys.argv[1])).square().mean() * 1e-3).backward()
+"""
+    shares = []
+    for device in ("cuda", "cpu"):
+        gpu.trace(python, "-c", program, device)
+        gradients = gpu.json("forecast", "trace", "--to", "float16")["forecast"]["gradients"]
+        shares.append({row["module"]: row["flushed_share"] for row in gradients})
+    assert shares[0]["1"] > 0.05
+    assert shares[0] == pytest.approx(shares[1], abs=0.005)
+
+
 def test_operands_and_norms_come_from_the_gpu(gpu, python):
     traced = gpu.trace(python, "-c", OPERANDS, "cuda")
     assert "at [2, 0], where input = 2 and other = 0" in traced.stderr

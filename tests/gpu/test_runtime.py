@@ -19,7 +19,7 @@ print(before[0], counts()[0] - before[0], counts()[1] - before[1])
     at_first_tensor, later, launches = map(int, traced.stdout.splitlines()[-1].split())
     assert at_first_tensor > 0
     assert later == 0
-    assert 1000 < launches < 1.3 * traced.report["coverage"]["tensors"]  # With the histograms.
+    assert 1000 < launches < 1.2 * traced.report["coverage"]["tensors"]  # With the histograms.
 
 
 def test_the_outputs_of_one_operator_take_one_launch(emulated, python):
