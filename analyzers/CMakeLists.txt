@@ -44,6 +44,8 @@ add_library(floatscope_analyzers STATIC
   loss_scales.cc
   masks.cc
   merge.cc
+  overview/lanes.cc
+  overview/overview.cc
   places.cc
   poles.cc
   ranges.cc
@@ -51,7 +53,9 @@ add_library(floatscope_analyzers STATIC
   root_causes.cc
   run.cc
   runaway.cc
+  selection.cc
   skips.cc
+  tensors.cc
   trails.cc
   trend.cc
   updates.cc

@@ -111,6 +111,7 @@ absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder,
   *report.mutable_command() = run->command.arguments();
   report.set_working_directory(run->command.working_directory());
   report.set_command_failed(run->failed);
+  report.set_running(run->running);
   replicas.AddRankDivergence(findings);
   for (report::Finding& finding : Merge(std::move(findings)))
     *report.add_findings() = std::move(finding);

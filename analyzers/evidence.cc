@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "analyzers/tensors.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
@@ -66,6 +67,35 @@ std::string Abridged(const std::vector<std::string>& places, size_t first_nan) {
     }
   }
   return absl::StrJoin(shown, " -> ");
+}
+
+// `trail` runs back from the harm, and stops short of the origin. A long one keeps its ends, and
+// the place where NaN appears.
+void AddPath(const Facts& facts, const Link& origin, std::vector<const Link*> trail,
+             report::Finding& finding) {
+  constexpr size_t kCallsAtEachEnd = 4;
+  trail.push_back(&origin);
+  std::ranges::reverse(trail);
+  finding.clear_path();
+  uint32_t left_out = 0;
+  for (size_t i = 0; i < trail.size(); ++i) {
+    const Link& link = *trail[i];
+    const bool first_nan = i > 0 && HasNan(*link.value) && !HasNan(*trail[i - 1]->value);
+    if (i >= kCallsAtEachEnd && i + kCallsAtEachEnd < trail.size() && !first_nan) {
+      ++left_out;
+      continue;
+    }
+    report::Call& call = *finding.add_path() = CallOf(facts.trace, facts.places, *link.node);
+    call.set_left_out_before(std::exchange(left_out, 0));
+    call.clear_inputs();
+    call.clear_outputs();
+    *(link.written ? call.add_outputs() : call.add_inputs()) = TensorOf(facts.places, *link.value);
+    if (i != 0 || !link.written) continue;
+    for (const trace::Value* input : link.node->InputsOf(*link.value)) {
+      if (call.inputs_size() < static_cast<int>(kMaxOperands))
+        *call.add_inputs() = TensorOf(facts.places, *input);
+    }
+  }
 }
 
 }  // namespace
@@ -197,6 +227,7 @@ void AddSpread(const Facts& facts, const Harm& harm, report::Finding& finding) {
       trail.push_back(link);
   }
   const Link& origin = *harm.link->origin;
+  AddPath(facts, origin, trail, finding);
   std::vector<std::string> places;
   std::optional<size_t> first_nan;
   for (auto link = trail.rbegin(); link != trail.rend(); ++link) {

@@ -22,6 +22,10 @@ void Absorb(const report::Finding& effect, report::Finding& cause) {
   if (IsError(effect)) cause.set_severity(effect.severity());
   if (effect.has_micro_batch()) cause.set_micro_batch(effect.micro_batch());
   *cause.mutable_damage() = effect.damage();
+  if (!effect.path().empty()) {
+    *cause.mutable_path() = effect.path();
+    *cause.mutable_spread() = effect.spread();
+  }
   if (!effect.growth().empty()) {
     *cause.mutable_growth() = effect.growth();
   } else {

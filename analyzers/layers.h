@@ -5,13 +5,15 @@
 
 #include "absl/status/statusor.h"
 #include "analyzers/facts.h"
+#include "analyzers/selection.h"
 
 namespace floatscope {
 
-// Least headroom first; in model order where that is equal.
 report::Layer LayerOf(const Facts& facts, const trace::Site& site, trace::DType dtype,
                       double max_abs, uint32_t step);
 
-absl::StatusOr<report::Layers> MeasureLayers(const std::filesystem::path& folder);
+// Least headroom first; in model order where that is equal. Without a phase, in forward.
+absl::StatusOr<report::Layers> MeasureLayers(const std::filesystem::path& folder,
+                                             Selection selection);
 
 }  // namespace floatscope

@@ -26,7 +26,8 @@ Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
           .flushed = range.flushed(),
           .zeros = range.zeros(),
           .min = masked.low ? 0 : range.min(),
-          .max = masked.high ? 0 : range.max()};
+          .max = masked.high ? 0 : range.max(),
+          .min_nonzero = range.min_nonzero()};
 
       Series& series = series_[{range.site(), range.dtype(), range.argument()}];
       series.site = range.site();

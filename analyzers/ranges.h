@@ -25,6 +25,7 @@ struct Peak {
   uint64_t zeros = 0;
   double min = 0;  // An end that is a mask is 0.
   double max = 0;
+  double min_nonzero = 0;
 };
 
 // What one site wrote to one argument in one type.

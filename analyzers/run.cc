@@ -12,11 +12,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::Status Read(const fs::path& file, ProcessTrace& trace, std::vector<std::string>& losses) {
-  const auto outcome = ReadTraceFile(file, [&](trace::Packet& packet) { trace.Add(packet); });
+uint64_t BytesOf(const fs::path& file) {
+  std::error_code error;
+  const uint64_t bytes = fs::file_size(file, error);
+  return error ? 0 : bytes;
+}
+
+absl::Status Read(const fs::path& file, ProcessTrace& trace, Run& run,
+                  const std::function<void(uint64_t)>& on_bytes_read = nullptr) {
+  std::vector<std::string>& losses = run.losses;
+  const bool growing = IsBeingWritten(file);
+  const auto outcome = ReadTraceFile(
+      file, [&](trace::Packet& packet) { trace.Add(packet); }, SIZE_MAX, on_bytes_read);
   if (!outcome.ok()) return outcome.status();
   const std::string name = file.filename().string();
-  if (!outcome->damage.empty()) {
+  if (growing && !trace.end) {
+    run.running = true;
+    AddOnce(losses, "the run is still going, and its last few steps are not written yet");
+  } else if (!outcome->damage.empty()) {
     losses.push_back(absl::StrCat("only part of ", name, " could be read: ", outcome->damage));
   } else if (!trace.end) {
     losses.push_back(absl::StrCat(name, " has no end: the run is still going, or was cut off"));
@@ -133,7 +146,7 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
     ++recorders;
     run.command = *command;
     ProcessTrace own;
-    if (absl::Status read = Read(file, own, run.losses); !read.ok()) return read;
+    if (absl::Status read = Read(file, own, run); !read.ok()) return read;
     for (const trace::BlindSpot& spot : own.blind_spots) {
       if (!spot.fatal()) run.blind_spots.push_back(spot.reason());
     }
@@ -159,8 +172,19 @@ absl::StatusOr<Run> Run::Open(const fs::path& folder) {
 }
 
 absl::StatusOr<ProcessTrace> Run::ReadProcess(const fs::path& file) {
+  uint64_t before = 0;
+  uint64_t total = 0;
+  for (auto entry = process_files.begin(); on_progress && entry != process_files.end(); ++entry) {
+    if (entry->second == file) before = total;
+    total += BytesOf(entry->second);
+  }
   ProcessTrace trace;
-  if (absl::Status read = Read(file, trace, losses); !read.ok()) return read;
+  const absl::Status read = Read(file, trace, *this, [&](uint64_t bytes) {
+    if (on_progress) on_progress(before + bytes, total);
+  });
+  if (on_progress && (!read.ok() || file == process_files.rbegin()->second))
+    on_progress(total, total);
+  if (!read.ok()) return read;
   return trace;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -55,7 +56,11 @@ struct Run {
   absl::StatusOr<ProcessTrace> ReadProcess(const std::filesystem::path& file);
   absl::Status ForEachProcess(absl::FunctionRef<void(const ProcessTrace&)> visit);
 
+  // If set, it hears how many bytes of the processes' files have been read; at the end, all.
+  static inline std::function<void(uint64_t done, uint64_t total)> on_progress;
+
   trace::Command command;
+  bool running = false;
   bool failed = false;                   // The command ended with an error status or a signal.
   bool killed = false;                   // With a signal.
   std::vector<std::string> losses;       // Why the trace is not the whole run.

@@ -1,8 +1,15 @@
+file(GLOB page_files CONFIGURE_DEPENDS page/*)
+add_custom_command(OUTPUT page_files.cc
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=page_files.cc -P ${CMAKE_CURRENT_SOURCE_DIR}/page/embed.cmake
+  DEPENDS ${page_files} VERBATIM)
+
 add_library(floatscope_formats STATIC
+  formats/calls_text.cc
   formats/ci.cc
   formats/layers_csv.cc
   formats/layers_text.cc
   formats/outline.cc
+  formats/report_html.cc
   formats/report_junit.cc
   formats/report_markdown.cc
   formats/report_sarif.cc
@@ -11,7 +18,8 @@ add_library(floatscope_formats STATIC
   formats/table_text.cc
   terminal.cc)
 target_compile_definitions(floatscope_formats PUBLIC FLOATSCOPE_VERSION="${PROJECT_VERSION}")
-target_link_libraries(floatscope_formats PUBLIC floatscope_analyzers)
+target_sources(floatscope_formats PRIVATE page_files.cc)
+target_link_libraries(floatscope_formats PUBLIC floatscope_analyzers floatscope_recorder)
 
 add_executable(floatscope
   check.cc
@@ -19,6 +27,9 @@ add_executable(floatscope
   diff.cc
   doctor.cc
   explain.cc
+  export.cc
+  exports/json_lines.cc
+  exports/perfetto.cc
   files/baseline_file.cc
   files/settings.cc
   files/toml_table.cc
@@ -26,11 +37,14 @@ add_executable(floatscope
   forecast.cc
   installation.cc
   layers.cc
+  live.cc
   main.cc
+  ops.cc
   reading.cc
   report.cc
   run.cc
   run_folders.cc
+  selecting.cc
   tracing.cc
   watchdog.cc)
 target_compile_definitions(floatscope PRIVATE FLOATSCOPE_PRIVATE_DIR="${FLOATSCOPE_PRIVATE_DIR}")

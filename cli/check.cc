@@ -55,13 +55,15 @@ absl::StatusOr<std::vector<ReadOptions>> OutputsOf(const ReadOptions& first,
 
 // The command has standard output first. If that is to be parsed, it gets standard error in its
 // place.
-absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions options) {
+absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions options,
+                                      ColorChoice color) {
   const wire::Descriptor own_output(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (reading.format != "text" && reading.output.empty()) dup2(STDERR_FILENO, STDOUT_FILENO);
   options.folder = reading.folder;
-  const absl::StatusOr<Traced> traced = Trace(options);
+  const absl::StatusOr<Traced> traced = Trace(options, color);
   dup2(own_output.get(), STDOUT_FILENO);
   if (!traced.ok()) return traced.status();
+  ShowProgressOfReads();
   return traced->folder;
 }
 
@@ -107,7 +109,7 @@ absl::StatusOr<int> Check(const ReadOptions& reading, const CheckOptions& option
       options.new_baseline ? CheckReplaceable(*options.new_baseline) : absl::OkStatus();
   if (!status.ok()) return status;
   const absl::StatusOr<fs::path> folder =
-      run.command.empty() ? FindTrace(reading.folder) : TraceCommand(reading, run);
+      run.command.empty() ? FindTrace(reading.folder) : TraceCommand(reading, run, color);
   if (!folder.ok()) return folder.status();
   const absl::StatusOr<Checked> checked = CheckRun(*folder, *gate);
   if (!checked.ok()) return checked.status();

@@ -39,8 +39,8 @@ struct FixOptions {
 // Returns the status to exit with.
 int FixCommand(const FixOptions& options, ColorChoice color);
 
-inline const std::vector<std::string> kReportFormats = {"text", "json", "markdown", "sarif",
-                                                        "junit"};
+inline const std::vector<std::string> kReportFormats = {"text",     "json",  "html",
+                                                        "markdown", "sarif", "junit"};
 
 struct ReadOptions {
   std::string folder;
@@ -48,7 +48,19 @@ struct ReadOptions {
   std::string output;
 };
 absl::Status ReportCommand(const ReadOptions& options, ColorChoice color);
-absl::Status LayersCommand(const ReadOptions& options, ColorChoice color);
+
+struct SelectOptions {
+  std::optional<std::string> module;
+  std::string phase;
+  std::optional<uint32_t> rank;
+  std::string steps = ":";
+};
+absl::Status LayersCommand(const ReadOptions& options, const SelectOptions& select,
+                           ColorChoice color);
+absl::Status OpsCommand(const ReadOptions& options, const SelectOptions& select, ColorChoice color);
+
+// Without `records`, all of them.
+absl::Status ExportCommand(const ReadOptions& options, const std::vector<std::string>& records);
 
 struct ForecastOptions {
   std::string dtype;

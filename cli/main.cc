@@ -193,6 +193,30 @@ CLI::App* AddDiff(CLI::App& app, ReadOptions& reading, std::string& other) {
   return diff;
 }
 
+CLI::App* AddSelection(CLI::App* app, SelectOptions& options, const char* phases) {
+  app->add_option("--module", options.module, "Only modules that match, such as 'encoder.*'")
+      ->option_text("PATTERN");
+  app->add_option("--phase", options.phase, phases)
+      ->transform(CLI::IsMember({"forward", "backward", "optimizer"}, CLI::ignore_case))
+      ->option_text("PHASE");
+  app->add_option("--rank", options.rank, "Only this rank")->option_text("N");
+  app->add_option("--steps,--step", options.steps,
+                  "Only step N, or from A up to, but not including, B")
+      ->option_text("N|A:B");
+  return app;
+}
+
+CLI::App* AddExport(CLI::App& app, ReadOptions& reading, std::vector<std::string>& records) {
+  CLI::App* exporter = AddReader(app, "export", "Write the recorded data for pandas or Perfetto",
+                                 {"jsonl", "perfetto"}, reading);
+  exporter->add_option("--records", records, "Of step, range, tensor and histogram (default: all)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->transform(CLI::IsMember({"step", "range", "tensor", "histogram"}, CLI::ignore_case))
+      ->option_text("TYPE,...");
+  return exporter;
+}
+
 int ExitStatus(const absl::Status& status) {
   if (!status.ok()) Say(std::string(status.message()));
   return status.ok() ? 0 : kFailure;
@@ -220,6 +244,8 @@ int Main(std::vector<std::string> words) {
   RunOptions run_options;
   FixOptions fix_options;
   ReadOptions reading;
+  SelectOptions select;
+  std::vector<std::string> records;
   CheckOptions check_options;
   ForecastOptions forecast_options;
   std::string word;  // The one more that some subcommands take.
@@ -234,9 +260,15 @@ int Main(std::vector<std::string> words) {
   actions[AddReader(app, "report", "Print a trace's findings", kReportFormats, reading)] = [&] {
     return ExitStatus(ReportCommand(reading, color));
   };
-  actions[AddReader(app, "layers", "List each module's range and headroom, worst first",
-                    {"text", "json", "csv"}, reading)] = [&] {
-    return ExitStatus(LayersCommand(reading, color));
+  CLI::App* layers = AddReader(app, "layers", "List each module's range and headroom, worst first",
+                               {"text", "json", "csv"}, reading);
+  actions[AddSelection(layers, select, "forward (the default), backward or optimizer")] = [&] {
+    return ExitStatus(LayersCommand(reading, select, color));
+  };
+  CLI::App* ops = AddReader(app, "ops", "List the operators of the steps that were kept in full",
+                            {"text", "json"}, reading);
+  actions[AddSelection(ops, select, "Only forward, backward or optimizer")] = [&] {
+    return ExitStatus(OpsCommand(reading, select, color));
   };
   CLI::App* check = AddCheck(app, reading, check_options, run_options);
   actions[check] = [&] { return CheckCommand(reading, check_options, run_options, color); };
@@ -245,6 +277,9 @@ int Main(std::vector<std::string> words) {
   };
   actions[AddDiff(app, reading, word)] = [&] {
     return ExitStatus(DiffCommand(reading, word, color));
+  };
+  actions[AddExport(app, reading, records)] = [&] {
+    return ExitStatus(ExportCommand(reading, records));
   };
   CLI::App* explain = app.add_subcommand("explain", "Print the manual page of a kind of finding");
   explain->add_option("KIND", word, "Such as overflow; without it, the kinds are listed")

@@ -3,13 +3,47 @@
 #include <unistd.h>
 
 #include "absl/strings/str_cat.h"
+#include "analyzers/overview/overview.h"
 #include "cli/formats/formats.h"
 #include "cli/run_folders.h"
 #include "proto/trace_folder.h"
 
 namespace floatscope::cli {
 
+namespace {
+
+// A diff has the heat map of its second run, and the courses of both.
+absl::StatusOr<page::Overview> OverviewFor(const report::Report& report,
+                                           const std::filesystem::path& folder) {
+  absl::StatusOr<page::Overview> overview = MakeOverview(folder, report);
+  if (!overview.ok() || !report.has_diff()) return overview;
+  absl::StatusOr<page::Overview> of_a = MakeOverview(report.diff().trace_a(), report);
+  if (!of_a.ok()) return of_a;
+  google::protobuf::RepeatedPtrField<page::Lane> lanes;
+  for (int i = 0; i < std::min(of_a->lanes_size(), overview->lanes_size()); ++i) {
+    (*lanes.Add() = of_a->lanes(i)).mutable_label()->insert(0, "A, ");
+    (*lanes.Add() = overview->lanes(i)).mutable_label()->insert(0, "B, ");
+  }
+  overview->mutable_lanes()->Swap(&lanes);
+  return overview;
+}
+
+}  // namespace
+
+void ShowProgressOfReads() {
+  if (!IsScreen(STDERR_FILENO)) return;
+  Run::on_progress = [shown = uint64_t{0}](uint64_t done, uint64_t total) mutable {
+    constexpr uint64_t kLongBytes = 4 << 20;
+    const uint64_t percent = total >= kLongBytes && done < total ? 100 * done / total : 0;
+    if (std::exchange(shown, percent) == percent) return;
+    std::fputs(
+        (percent == 0 ? "\r\033[K" : absl::StrCat("\rreading the trace: ", percent, "%")).c_str(),
+        stderr);
+  };
+}
+
 absl::StatusOr<std::filesystem::path> FindTrace(const std::string& given) {
+  ShowProgressOfReads();
   absl::StatusOr<std::filesystem::path> folder = ChooseRun(given);
   const auto files = folder.ok() ? ListTraceFiles(*folder) : folder.status();
   if (files.ok() && !files->empty()) return folder;
@@ -26,6 +60,11 @@ Palette PaletteFor(const ReadOptions& options, ColorChoice color) {
 absl::Status WriteReport(const report::Report& report, const std::filesystem::path& folder,
                          const ReadOptions& options, ColorChoice color) {
   const std::string& format = options.format;
+  if (format == "html") {
+    const absl::StatusOr<page::Overview> overview = OverviewFor(report, folder);
+    return overview.ok() ? WriteResult(ReportAsHtml(report, *overview, folder), options.output)
+                         : overview.status();
+  }
   return WriteResult(format == "json"       ? AsJson(report)
                      : format == "markdown" ? ReportAsMarkdown(report, folder)
                      : format == "sarif"    ? ReportAsSarif(report)

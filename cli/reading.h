@@ -10,6 +10,15 @@ namespace floatscope::cli {
 // `given`, or the latest run if that is empty. It holds a trace.
 absl::StatusOr<std::filesystem::path> FindTrace(const std::string& given);
 
+// From now on, a long read shows how far it is, if standard error is a terminal. FindTrace calls
+// it.
+void ShowProgressOfReads();
+
+template <typename Strings>
+void SayLosses(const Strings& losses) {
+  for (const std::string& loss : losses) Say("the trace is incomplete: " + loss);
+}
+
 // For where the options send the result.
 Palette PaletteFor(const ReadOptions& options, ColorChoice color);
 

@@ -4,16 +4,18 @@
 
 #include "analyzers/diagnose.h"
 #include "cli/formats/formats.h"
+#include "cli/reading.h"
 #include "cli/tracing.h"
 
 namespace floatscope::cli {
 
 int RunCommand(const RunOptions& options, ColorChoice color) {
-  const absl::StatusOr<Traced> traced = Trace(options);
+  const absl::StatusOr<Traced> traced = Trace(options, color);
   if (!traced.ok()) {
     Say(std::string(traced.status().message()));
     return ExitStatusOf(traced.status());
   }
+  ShowProgressOfReads();
   const absl::StatusOr<report::Report> report = Diagnose(traced->folder);
   if (report.ok()) {
     const std::string text = ReportAsText(*report, traced->folder, Palette(color, STDERR_FILENO));

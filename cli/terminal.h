@@ -5,11 +5,15 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
 namespace floatscope::cli {
 
 enum class ColorChoice { kAuto, kAlways, kNever };
+
+// A terminal that knows escape sequences.
+bool IsScreen(int fd);
 
 class Palette {
  public:
@@ -37,7 +41,16 @@ std::string ShellWord(const std::string& word);
 // One line on standard error.
 void Say(const std::string& message);
 
+// Whole lines on standard error, while another program may have a progress bar or half a line
+// there. On a terminal they go above that line, and leave it and the cursor as they are.
+void Interject(const std::string& lines);
+
 // To the file, which is replaced whole or not at all; to standard output if `file` is empty.
 absl::Status WriteResult(const std::string& text, const std::filesystem::path& file = {});
+
+// As WriteResult, for what is too large to hold.
+using Sink = absl::FunctionRef<void(const std::string&)>;
+absl::Status WriteInPieces(const std::filesystem::path& file,
+                           absl::FunctionRef<absl::Status(Sink)> produce);
 
 }  // namespace floatscope::cli

@@ -1,10 +1,13 @@
 #include "cli/tracing.h"
 
+#include <unistd.h>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "cli/installation.h"
+#include "cli/live.h"
 #include "cli/run_folders.h"
+#include "cli/selecting.h"
 #include "cli/watchdog.h"
 #include "fixer/plan.h"
 #include "proto/trace_folder.h"
@@ -24,15 +27,9 @@ absl::StatusOr<std::string> Sampling(const RunOptions& options) {
     return absl::InvalidArgumentError(
         absl::StrCat("--every takes a whole number from 1, not `", options.every, "`"));
   }
-  const std::vector<std::string> ends = absl::StrSplit(options.steps, ':');
-  uint32_t first = 0;
-  uint32_t end = UINT32_MAX;
-  if (ends.size() != 2 || (!ends[0].empty() && !absl::SimpleAtoi(ends[0], &first)) ||
-      (!ends[1].empty() && !absl::SimpleAtoi(ends[1], &end)) || first >= end) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--steps takes A:B with A below B, such as 100:120 or 100:, not `", options.steps, "`"));
-  }
-  return absl::StrCat(every, ":", first, ":", end);
+  const auto steps = StepsIn(options.steps);
+  if (!steps.ok()) return steps.status();
+  return absl::StrCat(every, ":", steps->first, ":", steps->second);
 }
 
 // The loader splits LD_PRELOAD at spaces and colons and expands `$`, and has no way to quote.
@@ -112,7 +109,10 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
   std::error_code ignored;
   command.set_working_directory(ValidUtf8(fs::current_path(ignored).string()));
   command.set_floatscope_version(FLOATSCOPE_VERSION);
-  auto recorder = Recorder::Start({*folder, installation->adapter_sources, command, Say, *copies});
+  const auto say = [](const std::string& message) {
+    IsScreen(STDERR_FILENO) ? Interject("floatscope: " + Printable(message) + "\n") : Say(message);
+  };
+  auto recorder = Recorder::Start({*folder, installation->adapter_sources, command, say, *copies});
   if (!recorder.ok()) return recorder.status();
 
   // After the user's own, some of which must come first: a sanitizer, an allocator.
@@ -134,7 +134,7 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
 
 }  // namespace
 
-absl::StatusOr<Traced> Trace(const RunOptions& options) {
+absl::StatusOr<Traced> Trace(const RunOptions& options, ColorChoice color) {
   if (absl::Status runnable = CheckRunnable(options.command[0]); !runnable.ok()) return runnable;
   const absl::StatusOr<Prepared> run = Prepare(options);
   if (!run.ok()) return absl::UnavailableError(run.status().message());
@@ -146,11 +146,16 @@ absl::StatusOr<Traced> Trace(const RunOptions& options) {
   RememberRun(run->folder);
 
   Recorder& recorder = *run->recorder;
-  Watchdog watchdog(recorder, *child, run->folder, {options.stop_on_error, options.max_steps});
+  LiveDiagnosis live(recorder, run->folder, Palette(color, STDERR_FILENO));
+  Watchdog watchdog(recorder, *child);
   std::optional<Ending> ending;
+  uint32_t most_steps = 0;
   while (!ending || (watchdog.has_stopped_it() && !recorder.RunningProcesses().empty())) {
     recorder.Poll();
-    watchdog.Poll();
+    live.Poll();
+    most_steps = std::max(most_steps, recorder.steps());
+    if (options.max_steps && most_steps >= *options.max_steps) watchdog.Stop("--max-steps");
+    if (options.stop_on_error && live.found_error()) watchdog.Stop("--stop-on-error");
     ending = child->TryWait();
   }
   recorder.Finish(ending->exit_status, ending->signal);

@@ -13,6 +13,6 @@ struct Traced {
 };
 
 // It fails only if the command did not start; ExitStatusOf gives the status for that. Call it once.
-absl::StatusOr<Traced> Trace(const RunOptions& options);
+absl::StatusOr<Traced> Trace(const RunOptions& options, ColorChoice color);
 
 }  // namespace floatscope::cli

@@ -1,8 +1,7 @@
-// Ends the command early: at the first error in its growing trace, or after some steps.
+// Ends the command early, with all its traced processes.
 #pragma once
 
 #include <chrono>
-#include <future>
 #include <optional>
 
 #include "cli/child.h"
@@ -12,29 +11,18 @@ namespace floatscope::cli {
 
 class Watchdog {
  public:
-  struct Reasons {
-    bool error;
-    std::optional<uint32_t> steps;
-  };
+  Watchdog(const Recorder& recorder, const Child& child) : recorder_(recorder), child_(child) {}
 
-  Watchdog(Recorder& recorder, const Child& child, std::filesystem::path folder, Reasons reasons)
-      : recorder_(recorder), child_(child), folder_(std::move(folder)), reasons_(reasons) {}
-
-  // Never waits: the analysis has its own thread, so that the rings go on being drained.
-  void Poll();
+  // Asks it to end; called again after a while, kills it. `option` is the flag that wants this.
+  void Stop(const std::string& option);
 
   bool has_stopped_it() const { return kill_at_.has_value(); }
 
  private:
-  void Stop(const std::string& option);
   void SignalAll(int signal) const;
 
-  Recorder& recorder_;
+  const Recorder& recorder_;
   const Child& child_;
-  std::filesystem::path folder_;
-  Reasons reasons_;
-  uint64_t events_ = 0;
-  std::future<bool> found_error_;
   std::optional<std::chrono::steady_clock::time_point> kill_at_;
 };
 

@@ -22,9 +22,9 @@ void PrintZeros(Options& options) {
 
 }  // namespace
 
-std::string AsJson(const google::protobuf::Message& message) {
+std::string AsJson(const google::protobuf::Message& message, bool indented) {
   google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = indented;
   options.preserve_proto_field_names = true;
   PrintZeros(options);
   std::string json;

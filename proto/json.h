@@ -9,7 +9,7 @@
 
 namespace floatscope {
 
-std::string AsJson(const google::protobuf::Message& message);
+std::string AsJson(const google::protobuf::Message& message, bool indented = true);
 
 // With its quotes. `text` is UTF-8.
 std::string JsonString(const std::string& text);

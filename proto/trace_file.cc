@@ -1,6 +1,7 @@
 #include "proto/trace_file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 #include <zstd.h>
 
@@ -71,6 +72,7 @@ absl::StatusOr<std::unique_ptr<TraceWriter>> TraceWriter::Create(
     return absl::UnavailableError(
         absl::StrCat("cannot create ", path.string(), ": ", std::strerror(errno)));
   }
+  flock(fd, LOCK_EX | LOCK_NB);  // For IsBeingWritten.
   std::unique_ptr<TraceWriter> writer(new TraceWriter(path, fd));
   writer->Write(std::string(kMagic) + Word(kTraceFormatVersion));
   if (!writer->status_.ok()) return writer->status_;
@@ -116,7 +118,8 @@ void TraceWriter::Write(const std::string& bytes) {
 
 absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
                                           absl::FunctionRef<void(trace::Packet&)> visit,
-                                          size_t max_chunks) {
+                                          size_t max_chunks,
+                                          const std::function<void(uint64_t)>& on_bytes_read) {
   std::ifstream in(path, std::ios::binary);
   if (!in) {
     return absl::UnavailableError(
@@ -145,8 +148,17 @@ absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
     trace::Chunk chunk;
     if (!Unpack(packed, chunk)) return damaged;
     for (trace::Packet& packet : *chunk.mutable_packets()) visit(packet);
+    if (on_bytes_read) on_bytes_read(start + size);
   }
   return ReadOutcome{};
+}
+
+bool IsBeingWritten(const std::filesystem::path& path) {
+  const int fd = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  const bool locked = flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  close(fd);
+  return locked;
 }
 
 bool HasTraceMagic(const std::filesystem::path& path) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -53,9 +54,12 @@ struct ReadOutcome {
 
 // Visits the packets of the file's valid prefix. It fails only when the file cannot be opened, is
 // no trace, or has a newer format.
-absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
-                                          absl::FunctionRef<void(trace::Packet&)> visit,
-                                          size_t max_chunks = SIZE_MAX);
+absl::StatusOr<ReadOutcome> ReadTraceFile(
+    const std::filesystem::path& path, absl::FunctionRef<void(trace::Packet&)> visit,
+    size_t max_chunks = SIZE_MAX, const std::function<void(uint64_t)>& on_bytes_read = nullptr);
+
+// True while a TraceWriter has it open, as far as the file system has locks.
+bool IsBeingWritten(const std::filesystem::path& path);
 
 // True if the file starts as a trace does, or was cut within that start.
 bool HasTraceMagic(const std::filesystem::path& path);

@@ -8,7 +8,7 @@
 #include "cli/formats/outline.h"
 #include "cli/terminal.h"
 #include "proto/json.h"
-#include "proto/report.pb.h"
+#include "proto/page.pb.h"
 
 namespace floatscope::cli {
 
@@ -20,12 +20,18 @@ std::string ReportAsText(const report::Report& report, const std::filesystem::pa
                          Palette palette);
 
 std::string ReportAsMarkdown(const report::Report& report, const std::filesystem::path& folder);
+std::string ReportAsHtml(const report::Report& report, const page::Overview& overview,
+                         const std::filesystem::path& folder);
 std::string ReportAsSarif(const report::Report& report);
 std::string ReportAsJunit(const report::Report& report);
 // As workflow commands of GitHub Actions.
 std::string ReportAsAnnotations(const report::Report& report);
 
 std::string TableAsText(const Table& table, Palette palette, size_t most_rows = SIZE_MAX);
+
+std::string CountOrDash(double count);
+
+std::string CallsAsText(const report::Calls& calls, Palette palette);
 
 std::string LayersAsText(const report::Layers& layers, Palette palette);
 std::string LayersAsCsv(const report::Layers& layers);

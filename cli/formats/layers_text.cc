@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
@@ -8,34 +9,52 @@
 namespace floatscope::cli {
 namespace {
 
-std::string CountOrDash(double count) {
-  return count == 0 ? "-" : Grouped(static_cast<uint64_t>(count));
+constexpr uint64_t kSparklineWidth = 24;
+
+// From 0 to the row's largest value. `!` is inf or NaN, and a space is not scanned.
+std::string Sparkline(const report::Layer& layer, uint32_t first, uint32_t end) {
+  constexpr std::array kBars = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+  std::vector<const char*> marks(std::min<uint64_t>(kSparklineWidth, end - first), " ");
+  for (const report::HistoryPoint& point : layer.history()) {
+    if (point.step() < first || point.step() >= end) continue;
+    const double share = layer.max_abs() > 0 ? point.max_abs() / layer.max_abs() : 0;
+    const char*& mark = marks[(point.step() - first) * marks.size() / (end - first)];
+    if (*mark != '!')
+      mark = std::isfinite(point.max_abs())
+                 ? kBars[std::lround(std::min(share, 1.0) * (kBars.size() - 1))]
+                 : "!";
+  }
+  std::string line;
+  for (const char* mark : marks) line += mark;
+  return line;
 }
 
-std::vector<std::string> RowOf(const report::Layer& layer, bool several_roots) {
-  std::string name = layer.module();
-  if (name.empty() || several_roots)
-    name = absl::StrCat(layer.root(), name.empty() ? "" : ".", name);
-  const double bits = layer.headroom_bits();
-  return {name,
-          layer.type(),
-          layer.dtype(),
-          Number(layer.max_abs()),
-          std::isinf(bits) ? "-" : absl::StrFormat("%.1f bits", bits),
-          absl::StrCat(layer.step()),
-          CountOrDash(layer.inf_values()),
-          CountOrDash(layer.nan_values())};
+std::string NameOf(const report::Layer& layer, bool several_roots) {
+  if (layer.root().empty()) return layer.op();
+  if (!layer.module().empty() && !several_roots) return layer.module();
+  return absl::StrCat(layer.root(), layer.module().empty() ? "" : ".", layer.module());
 }
 
 }  // namespace
 
 std::string LayersAsText(const report::Layers& layers, Palette palette) {
   const auto& list = layers.layers();
-  if (list.empty()) return "no operator of this trace ran in the forward pass of an nn.Module\n";
+  if (list.empty()) return "no operator of an nn.Module matches in this trace\n";
   const bool several_roots = std::any_of(
       list.begin(), list.end(), [&](const auto& layer) { return layer.root() != list[0].root(); });
-  Table table{{"module", "type", "dtype", "max |x|", "headroom", "at step", "inf", "NaN"}, 3};
-  for (const report::Layer& layer : list) table.rows.push_back(RowOf(layer, several_roots));
+  const uint32_t first = layers.first_step();
+  const uint32_t end = layers.end_step();
+  Table table{{"module", "type", "dtype", "max |x|", "headroom", "at step", "inf", "NaN",
+               absl::StrCat("steps ", first, " to ", end - 1)},
+              3};
+  for (const report::Layer& layer : list) {
+    const double bits = layer.headroom_bits();
+    table.rows.push_back({NameOf(layer, several_roots), layer.type(), layer.dtype(),
+                          Number(layer.max_abs()),
+                          std::isinf(bits) ? "-" : absl::StrFormat("%.1f bits", bits),
+                          absl::StrCat(layer.step()), CountOrDash(layer.inf_values()),
+                          CountOrDash(layer.nan_values()), Sparkline(layer, first, end)});
+  }
   return TableAsText(table, palette);
 }
 

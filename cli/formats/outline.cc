@@ -82,6 +82,7 @@ std::string CheckedLine(const report::Report& report) {
   if (coverage.skipped_updates() != 0) {
     absl::StrAppend(&text, "; the scaler skipped ", Counted(coverage.skipped_updates(), "update"));
   }
+  if (report.running()) return text + ", so far";
   return text + (report.complete() ? "; nothing was dropped" : "; the trace is incomplete");
 }
 

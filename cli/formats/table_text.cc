@@ -12,6 +12,10 @@ size_t Characters(const std::string& utf8) {
 
 }  // namespace
 
+std::string CountOrDash(double count) {
+  return count == 0 ? "-" : Grouped(static_cast<uint64_t>(count));
+}
+
 std::string TableAsText(const Table& table, Palette palette, size_t most_rows) {
   std::vector<std::vector<std::string>> rows = {table.header};
   for (const auto& row : std::span(table.rows).first(std::min(most_rows, table.rows.size()))) {

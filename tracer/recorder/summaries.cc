@@ -54,6 +54,7 @@ void Summaries::EndStep(uint32_t step, bool had_event) {
     --single_steps_left_;
     return Finish();
   }
+  if (WindowSteps(step) == 1) return Finish();  // Nothing is gained by waiting.
   if (held_.size() <= kHeldSteps) return;
 
   if (open_) {
