@@ -22,7 +22,8 @@ TEST_PYTHON = $(or $(PYTHON),$(TOOLS)/python)
 
 TORCH = 'torch>=2.4' numpy
 # They read what floatscope writes.
-READERS = junitparser markdown-it-py sarif-pydantic sarif-tools
+READERS = junitparser markdown-it-py pandas perfetto playwright protobuf pyte sarif-pydantic \
+  sarif-tools zstandard
 LINTERS = ruff==0.17.8 mypy==2.5.0
 install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
   echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
@@ -48,6 +49,7 @@ demo: build
 	$(FLOATSCOPE) run -- $(DEMO_PYTHON) samples/range_segmenter.py
 
 test: build
+	@scripts/install-system browser
 	@$(call install,pytest pytest-xdist $(READERS))
 	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm)
 	$(BUILD)/tests/floatscope_unit_tests

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from driver import ROOT, Driver
+from driver import HOSTILE_FILE, HOSTILE_PROGRAM, ROOT, Driver
 
 
 def pytest_addoption(parser):
@@ -77,5 +77,21 @@ def warm(executable, cache):
 
 
 @pytest.fixture
+def hostile(floatscope, warm, python):
+    """A trace whose names and source line would be markup, a formula or a command."""
+    return floatscope.trace(*warm(python), floatscope.write(HOSTILE_FILE, HOSTILE_PROGRAM))
+
+
+@pytest.fixture
 def floatscope(executable, tmp_path, cache):
     return Driver(executable, tmp_path, cache)
+
+
+@pytest.fixture(scope="session")
+def long_trace(executable, tmp_path_factory):
+    """The folder of a trace with 2,000 modules and 100,000 steps."""
+    from long_trace import write_long_trace  # The GPU tests do without its packages.
+
+    folder = tmp_path_factory.mktemp("long")
+    write_long_trace(executable, folder)
+    return folder

@@ -11,6 +11,9 @@ export function ticksBetween(low, high, count, leastGap = 0) {
   return Array.from({ length: Math.floor(high / gap) - first + 1 }, (_, i) => (first + i) * gap);
 }
 
+// A page that is being laid out can be without a width for a moment.
+export const widthOf = (element) => Math.max(element.clientWidth, 200);
+
 export const stepTicks = (width) => ticksBetween(view.from, view.to - 1, width / 90, 1);
 
 export const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1, y1, x2, y2 });
@@ -22,12 +25,12 @@ export class Plot {
   // With `logarithmic`, `low`, `high` and all values are binary logarithms.
   constructor({ title, width, height, low, high, logarithmic, axis = true, whole }) {
     const margin = (high - low) * 0.08 || Math.abs(high) * 0.1 || 1;
-    Object.assign(this, { left: 56, right: width - 8, top: 8, bottom: height - (axis ? 20 : 4) });
+    Object.assign(this, { left: 56, right: width - 8, top: 12, bottom: height - (axis ? 20 : 4) });
     Object.assign(this, { low: low - margin, high: high + margin });
     this.element = svg("svg", { width, height, role: "img", "aria-label": title });
 
     const decade = Math.log2(10);
-    const count = Math.max(2, (this.bottom - this.top) / 26);
+    const count = Math.max(2, (this.bottom - this.top) / 20);
     const ticks = logarithmic
       ? ticksBetween(this.low / decade, this.high / decade, count, 1).map((power) => power * decade)
       : ticksBetween(this.low, this.high, count, whole ? 1 : 0);
@@ -74,13 +77,13 @@ export class Plot {
   // Along the top, at each of the steps.
   crosses(steps) {
     const places = new Set(steps.map((step) => Math.round(this.x(step))));
-    const marks = [...places].map((x) => `M${x - 3} ${this.top - 4}l6 6m0 -6l-6 6`);
+    const marks = [...places].map((x) => `M${x - 3} 2l6 6m0 -6l-6 6`);
     if (marks.length > 0) this.add(svg("path", { class: "cross", d: marks.join("") }));
   }
 
   bound(value, name) {
     if (value < this.low || value > this.high) return;
     this.add(line("bound", this.left, this.y(value), this.right, this.y(value)));
-    this.add(label(name, this.right, this.y(value) - 3, "end"));
+    this.add(label(name, this.left + 4, this.y(value) - 3));
   }
 }

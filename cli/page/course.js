@@ -1,5 +1,5 @@
 // The course of training: each process's curves on one step axis, and the processes side by side.
-import { Plot } from "./chart.js";
+import { Plot, widthOf } from "./chart.js";
 import { decode, lanes, page, view } from "./data.js";
 import { byId, html } from "./dom.js";
 
@@ -68,7 +68,7 @@ export function drawCourse() {
     html("div", { class: "lane" }, lanes.length > 1 && html("strong", {}, lane.label)),
   );
   byId("lanes").replaceChildren(...columns);
-  const width = columns[0].clientWidth;
+  const width = widthOf(columns[0]);
   lanes.forEach((lane, i) => {
     for (const curve of lane.curves) {
       const note = curve.non_finite.length > 0 ? " (× is inf or NaN)" : "";

@@ -3,6 +3,8 @@ import { byId, clamp } from "./dom.js";
 
 export const page = JSON.parse(byId("data").textContent);
 export const { edges, rows, lanes } = page.overview;
+// What is outside any module is mostly the loss, so it comes last.
+rows.sort((a, b) => !a.root - !b.root);
 export const formats = Object.fromEntries(page.formats.map((format) => [format.name, format]));
 export const stepCount = edges.at(-1) ?? 1;
 

@@ -51,7 +51,12 @@ function pathOf(finding) {
   if (!origin) return undefined;
   const operands = origin.outputs.length > 0 ? origin.inputs : [];
   const boxes = operands.map((tensor) =>
-    html("div", { class: "node" }, html("strong", {}, tensor.name), statisticsOf(tensor)),
+    html(
+      "div",
+      { class: "node" },
+      html("strong", {}, tensor.name === "self" ? "input" : tensor.name),
+      statisticsOf(tensor),
+    ),
   );
   const stages = [
     boxes.length > 0 && html("div", { class: "operands" }, boxes),
@@ -84,7 +89,7 @@ function findingOf(finding, index) {
   ];
   const evidence = lines.map(({ label, text }) => [
     html("dt", {}, label),
-    html("dd", {}, prose(text)),
+    html("dd", { class: text.includes("  ") && "aligned" }, prose(text)),
   ]);
   const likely = finding.confidence === "likely" ? " (likely)" : "";
   return html(

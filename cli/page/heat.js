@@ -322,7 +322,7 @@ export function showHeat() {
   }
   byId("against").value = page.heat_dtype;
   const [first] = page.findings;
-  if (first?.phase === "backward" && first.severity === "error") byId("phase").value = "backward";
+  if (first?.path[0]?.phase === "backward") byId("phase").value = "backward";
   cursor = { row: Math.max(rows.indexOf(view.row), 0), column: columnOf(first?.step ?? 0) };
 
   const swatch = (kind, mark) => html("span", { class: `swatch ${kind}` }, mark);

@@ -1,5 +1,5 @@
 // One layer: its range over time and its histogram, forward and backward.
-import { label, line, Plot } from "./chart.js";
+import { label, line, Plot, widthOf } from "./chart.js";
 import {
   columnOf,
   edges,
@@ -46,8 +46,8 @@ function rangePlot(band, title, width) {
   });
   plot.path("area", [...largest, ...smallest.reverse()]);
   plot.bound(limit, `${format.name} limit`);
-  plot.bound(Math.log2(format.min_normal), "smallest normal");
-  plot.bound(floor, "smallest nonzero");
+  plot.bound(Math.log2(format.min_normal), `${format.name} smallest normal`);
+  plot.bound(floor, `${format.name} smallest nonzero`);
   plot.path("trace", largest);
   plot.crosses(bad);
   return plot.element;
@@ -106,7 +106,7 @@ function histogramPlot(band, title, width) {
 }
 
 function fillPhase(element, phase, band) {
-  const width = element.clientWidth;
+  const width = widthOf(element);
   element.append(html("h3", {}, phase === "forward" ? "Forward" : "Backward, with any loss scale"));
   if (!band?.dtype) {
     element.append(html("p", { class: "quiet" }, "It wrote no tensor in this phase."));

@@ -15,11 +15,6 @@ from sarif_pydantic import Sarif
 PRINTED_NAME = HOSTILE_NAME.replace("\x1b", "\\x1b").replace("\n", "\\x0a")
 
 
-@pytest.fixture
-def hostile(floatscope, warm, python):
-    return floatscope.trace(*warm(python), floatscope.write(HOSTILE_FILE, HOSTILE_PROGRAM))
-
-
 def read_sarif(floatscope, *arguments):
     floatscope(*arguments, "--format", "sarif", "-o", "out.sarif")
     file = floatscope.folder / "out.sarif"

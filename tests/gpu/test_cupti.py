@@ -69,3 +69,11 @@ exec(compile(source, "/cache/torchinductor_user/generated.py", "exec"))
     finding = trace(emulated, python, program).only_alarm()
     assert (finding["kind"], finding["kernels"]) == ("unseen-origin", ["scale_kernel"])
     assert "--eager" in finding["fixes"][0]["message"]
+
+
+def test_the_perfetto_export_has_the_launches(emulated, python):
+    trace(emulated, python, ENDS_ON_THE_GPU)
+    emulated.succeed(emulated.executable, "export", "--format=perfetto", "-o", "run.pftrace")
+    exported = (emulated.folder / "run.pftrace").read_bytes()
+    assert b"cuda:0 stream 0" in exported
+    assert b"mul_kernel<float>" in exported
