@@ -25,8 +25,8 @@ Ranges::Ranges(const ProcessTrace& trace, const Masks& masks) {
           .expected_nonzero = range.expected_nonzero(),
           .flushed = range.flushed(),
           .zeros = range.zeros(),
-          .min = masked.low ? 0 : range.min(),
-          .max = masked.high ? 0 : range.max(),
+          .min = masked.low || masked.high ? -low : range.min(),
+          .max = masked.low || masked.high ? high : range.max(),
           .min_nonzero = range.min_nonzero()};
 
       Series& series = series_[{range.site(), range.dtype(), range.argument()}];

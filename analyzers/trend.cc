@@ -8,7 +8,8 @@ namespace floatscope {
 namespace {
 
 constexpr size_t kFewestPeaks = 12;
-constexpr double kLeastExplained = 0.8;  // Of the variance of log(value).
+constexpr double kLeastExplained = 0.8;   // Of the variance of log(value).
+constexpr double kMostPersistence = 0.2;  // The correlation of successive misses.
 constexpr double kLeastRiseBits = 0.25;
 // Every run grows at first, so a curve is carried no further than this.
 constexpr double kMostBitsLeft = 10;
@@ -29,11 +30,31 @@ struct Curve {
     return power == 0 ? std::exp(line) : std::pow(std::max(power * line + 1, 1e-30), 1 / power);
   }
 
+  double StepsLeft(uint32_t step) const {
+    return slope > 0 ? std::max(1.0, -intercept / slope - step) : INFINITY;
+  }
+
   double power = 0;
   double intercept = 0;
   double slope = 0;
   double explained = -std::numeric_limits<double>::infinity();
+  bool leaves_only_noise = false;  // Each miss says little of the next.
 };
+
+// The largest of many steps is above that of one, so all windows are made as wide as the widest.
+std::vector<Peak> InEqualWindows(std::span<const Peak> peaks) {
+  const uint32_t width = std::ranges::max(peaks, {}, &Peak::steps).steps;
+  std::vector<Peak> equal;
+  for (const Peak& peak : peaks) {
+    if (equal.empty() || equal.back().steps >= width) equal.emplace_back();
+    Peak& open = equal.back();
+    open.steps += peak.steps;
+    if (peak.max_abs > open.max_abs)
+      std::tie(open.max_abs, open.step) = std::tie(peak.max_abs, peak.step);
+  }
+  if (2 * equal.back().steps < width) equal.pop_back();
+  return equal;
+}
 
 // Noise is in proportion to the value, so the weights make this a fit of its logarithm.
 Curve FitCurve(std::span<const Peak> peaks, double limit, double power) {
@@ -64,12 +85,36 @@ Curve FitCurve(std::span<const Peak> peaks, double limit, double power) {
   curve.intercept = mean_line - curve.slope * mean_step;
   double residual = 0;
   double total = 0;
-  for (const Peak& peak : peaks) {
-    residual += std::pow(std::log(peak.max_abs / limit / curve.At(peak.step)), 2);
+  double persistence = 0;
+  for (double last_miss = 0; const Peak& peak : peaks) {
+    const double miss = std::log(peak.max_abs / limit / curve.At(peak.step));
+    residual += miss * miss;
+    persistence += miss * std::exchange(last_miss, miss);
     total += std::pow(std::log(peak.max_abs / limit) - mean_log, 2);
   }
   if (total > 0) curve.explained = 1 - residual / total;
+  curve.leaves_only_noise = persistence < kMostPersistence * residual;
   return curve;
+}
+
+// Noise often lets several curves fit, and they part further on. So this is their geometric mean,
+// by likelihood; and a line, which constant updates give, starts with the most weight.
+double StepsLeft(std::span<const Peak> peaks, double limit, const Curve& best, uint32_t last) {
+  constexpr double kOddsOfALine = 10;
+  double weights = 0;
+  double logarithms = 0;
+  for (const double power : kPowers) {
+    const Curve curve = FitCurve(peaks, limit, power);
+    const double likelihood = power == best.power
+                                  ? 1
+                                  : std::pow((1 - best.explained) / (1 - curve.explained),
+                                             static_cast<double>(peaks.size()) / 2);
+    if (curve.slope <= 0 || !(likelihood > 0)) continue;
+    const double weight = likelihood * (power == 1 ? kOddsOfALine : 1);
+    weights += weight;
+    logarithms += weight * std::log(curve.StepsLeft(last));
+  }
+  return std::round(std::exp(logarithms / weights));
 }
 
 // A jump, or growth that has ended, can fit a curve too. So each quarter must rise as the curve
@@ -102,24 +147,28 @@ std::optional<Trend> FindTrend(const Series& series) {
   const uint32_t last = series.windows.back().step;
   const uint32_t length = last - series.windows.front().step;
   Curve best;
-  std::span<const Peak> fitted;
-  for (const double share : {0.75, 0.5, 0.25, 0.125}) {  // Growth can begin late.
-    const std::span<const Peak> peaks(
-        std::ranges::find_if(series.windows,
-                             [&](const Peak& peak) { return last - peak.step <= share * length; }),
-        series.windows.end());
+  std::vector<Peak> fitted;
+  for (const double share : {0.9, 0.7, 0.5, 0.35, 0.25, 0.125}) {  // Growth can begin late.
+    const auto is_recent = [&](const Peak& peak) { return last - peak.step <= share * length; };
+    const std::vector<Peak> peaks =
+        InEqualWindows({std::ranges::find_if(series.windows, is_recent), series.windows.end()});
     if (peaks.size() < kFewestPeaks || std::ranges::count(peaks, 0, &Peak::max_abs) != 0) continue;
+    Curve own;
     for (const double power : kPowers) {
       const Curve curve = FitCurve(peaks, limit, power);
-      if (curve.explained > best.explained) std::tie(best, fitted) = std::tie(curve, peaks);
+      if (curve.explained > own.explained) own = curve;
     }
+    // The longest stretch that one curve accounts for; or else the one that it fits best.
+    const bool suffices = own.leaves_only_noise && own.explained >= kLeastExplained;
+    if (suffices || own.explained > best.explained) std::tie(best, fitted) = std::tie(own, peaks);
+    if (suffices) break;
   }
   if (best.explained < kLeastExplained || best.slope <= 0 ||
       !RisesThroughout(fitted, best, limit)) {
     return std::nullopt;
   }
   const Trend trend{fitted[0].step, last, limit * best.At(fitted[0].step), limit * best.At(last),
-                    std::max(1.0, std::round(-best.intercept / best.slope - last))};
+                    StepsLeft(fitted, limit, best, last)};
   const double rise = std::log2(trend.last_value / trend.first_value);
   const bool near = std::log2(limit / trend.last_value) <= kMostRisesLeft * rise &&
                     trend.steps_left <= kMostRunsLeft * length;

@@ -145,10 +145,8 @@ absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate
                                 [](const auto& finding) { return finding.gate() == "failed"; });
   *report.mutable_findings() = {findings.begin(), findings.end()};
 
-  if (!baseline.layers.empty()) {
-    *report.mutable_check()->mutable_least_headroom() =
-        std::ranges::min(baseline.layers, {}, &report::Layer::headroom_bits);
-  }
+  if (const report::Layer* least = margins.Least())
+    *report.mutable_check()->mutable_least_headroom() = *least;
   NoteUnusedSuppressions(gate, report);
   if (gate.baseline) CompareLayers(*gate.baseline, baseline, report);
   if ((gate.baseline || gate.min_headroom_bits) && !margins.saw_limited_range()) {

@@ -97,6 +97,13 @@ std::vector<report::Layer> Margins::Layers() const {
   return layers;
 }
 
+const report::Layer* Margins::Least() const {
+  const auto least = std::ranges::min_element(margins_, {}, [](const auto& entry) {
+    return std::pair(entry.second.layer.headroom_bits(), entry.second.order);
+  });
+  return least != margins_.end() ? &least->second.layer : nullptr;
+}
+
 Findings Margins::Judge(const Gate& gate) const {
   const Expectations expectations(gate.baseline);
   std::map<size_t, const Margin*> in_order;

@@ -17,6 +17,9 @@ class Margins {
   // Sorted by key, with headroom in tenths of a bit.
   std::vector<report::Layer> Layers() const;
 
+  // The first to run among those with least headroom; null if there is none.
+  const report::Layer* Least() const;
+
   // One for each module that fails the gate, in order of execution.
   Findings Judge(const Gate& gate) const;
 

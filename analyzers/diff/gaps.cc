@@ -57,7 +57,7 @@ struct Total {
   Gap::Span span;
   double count = 0;
   double zeros = 0;
-  double non_finite = 0;
+  double non_finite = 0;  // Infinity or NaN, if it has such values.
 };
 
 Total TotalOf(const Side& side, const Track& track, const Stretch& stretch) {
@@ -73,7 +73,7 @@ Total TotalOf(const Side& side, const Track& track, const Stretch& stretch) {
                                                 std::max(total.span.max, own.max)};
       total.count += static_cast<double>(peak->count);
       total.zeros += static_cast<double>(peak->zeros);
-      total.non_finite += static_cast<double>(peak->infinities + peak->nan);
+      total.non_finite += peak->nan != 0 ? NAN : (peak->infinities != 0 ? INFINITY : 0);
     }
   }
   return total;
@@ -84,7 +84,9 @@ double Distance(Gap::Span a, Gap::Span b) {
     return std::isfinite(a.max) == std::isfinite(b.max) ? 0 : 1;
   const double size =
       std::max({std::abs(a.min), std::abs(a.max), std::abs(b.min), std::abs(b.max)});
-  return size == 0 ? 0 : std::max(std::abs(a.min - b.min), std::abs(a.max - b.max)) / size;
+  return size == 0
+             ? 0
+             : std::min(1.0, std::max(std::abs(a.min - b.min), std::abs(a.max - b.max)) / size);
 }
 
 Gap Between(Gap::Of of, uint32_t step, const trace::Site& site, double a, double b) {
@@ -107,7 +109,10 @@ std::optional<Gap> CompareTracks(const Side& a, const Side& b, const std::pair<T
   const bool zeros_matter = site.phase() == trace::BACKWARD ||
                             pair.first.series[0]->dtype == pair.second.series[0]->dtype;
   if ((in_a.non_finite == 0) != (in_b.non_finite == 0)) {
-    gap = Between(Gap::kNonFinite, gap.step, site, in_a.non_finite, in_b.non_finite);
+    gap.of = Gap::kNonFinite;
+    gap.a.max += in_a.non_finite;
+    gap.b.max += in_b.non_finite;
+    gap.distance = 1;
   } else if (in_a.non_finite != 0) {
     return std::nullopt;
   } else if (zeros_matter &&

@@ -8,7 +8,8 @@ namespace floatscope {
 struct Gap {
   enum Of { kRange, kZeros, kNonFinite, kLoss, kSkip, kRate, kGradientNorm };
 
-  // For kRange, a tensor's ends. For the others, both are the one number that is compared.
+  // For kRange and kNonFinite, a tensor's ends. For the others, both are the one number that is
+  // compared.
   struct Span {
     double min = 0;
     double max = 0;

@@ -77,7 +77,7 @@ std::string MessageOf(const Places& places, const Gap& gap) {
   const std::string subject =
       (gap.site->phase() == trace::BACKWARD ? "a gradient of " : "output of ") +
       places.Subject(*gap.site);
-  const char* which = gap.a.max > gap.b.max ? "A" : "B";
+  const char* which = gap.a.max > gap.b.max || std::isnan(gap.a.max) ? "A" : "B";
   switch (gap.of) {
     case Gap::kRange:
       return absl::StrCat("the runs part: ", subject, " differs by ", Share(gap.distance));
@@ -110,9 +110,9 @@ report::Finding DescribeParting(const Side& a, const Side& b, const Gap& gap, do
     return finding;
   }
   const auto spell = [&](Gap::Span span) {
-    return gap.of == Gap::kZeros       ? Share(span.max) + " are zero"
-           : gap.of == Gap::kNonFinite ? Counted(static_cast<uint64_t>(span.max), "such value")
-                                       : SpanText(span);
+    return gap.of == Gap::kZeros ? Share(span.max) + " are zero"
+
+                                 : SpanText(span);
   };
   AddEvidence(finding, "A", spell(gap.a));
   AddEvidence(finding, "B", spell(gap.b));
@@ -159,9 +159,10 @@ void CompareValues(const Side& a, const Side& b, const Alignment& alignment, rep
   std::map<uint32_t, Gap> widest;  // By module.
   ForEachGap(a, b, alignment, [&](const Gap& gap) {
     const bool is_certain = gap.distance > Tolerance(gap, unit, 1);
-    if (gap.of == Gap::kRange && is_certain && gap.site->module() != 0) {
+    if ((gap.of == Gap::kRange || gap.of == Gap::kNonFinite) && is_certain &&
+        gap.site->module() != 0) {
       Gap& known = widest.try_emplace(gap.site->module(), gap).first->second;
-      if (gap.distance > known.distance) known = gap;
+      if (std::pair(gap.distance, known.step) > std::pair(known.distance, gap.step)) known = gap;
     }
     if (certain && time_of(*certain) < time_of(gap)) return;
     if (is_certain) certain = gap;
@@ -176,7 +177,10 @@ void CompareValues(const Side& a, const Side& b, const Alignment& alignment, rep
     }
     noise = std::max(noise, gap.distance);
   }
-  for (const auto& [module, gap] : widest) AddLayerRow(b, gap, diff);
+  early.clear();
+  for (const auto& [module, gap] : widest) early.push_back(gap);
+  std::ranges::sort(early, {}, time_of);
+  for (const Gap& gap : early) AddLayerRow(b, gap, diff);
 }
 
 }  // namespace floatscope

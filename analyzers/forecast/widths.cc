@@ -20,6 +20,12 @@ bool IsNormalisation(const Node& node) {
   return node.NameHas({"batch_norm", "layer_norm", "group_norm", "rms_norm", "weight_norm"});
 }
 
+// It is one of the operators that attention is made of, where no fused kernel serves.
+bool IsInAttention(const Node& node) {
+  return BaseName(node.site->cuda_autocast_op()) == "scaled_dot_product_attention" &&
+         !node.NameHas({"attention"});
+}
+
 // The same for an operator and for its node in backward.
 std::string PlainName(const trace::Site& site) {
   return absl::StrReplaceAll(WrittenName(site), {{"_", ""}, {"forward", ""}});
@@ -107,11 +113,12 @@ bool Widths::Casts(const Node& node, const trace::Value& input) const {
       IsAutocastsOwnCast(node)) {
     return false;
   }
+  const auto [writer, written] = facts_.graph.SourceOf(input);
+  if (writer != nullptr && StaysInAttention(*writer, *written)) return false;
   if (target_.rules != Rules::kHalf || FormatOf(target_.dtype).bytes == 1) {
     return PolicyAt(node) == Policy::kLower;
   }
   // The weights, and whatever comes into the model.
-  const Node* writer = facts_.graph.SourceOf(input).first;
   return !saw_narrow_weights_ && (input.state() != 0 || writer == nullptr || !IsActive(*writer));
 }
 
@@ -128,6 +135,17 @@ bool Widths::HasNarrowForward(const Node& node) const {
 
 bool Widths::IsRecomputed(const Node& node) const {
   return node.site->stack() != 0 && forward_lines_.contains(facts_.places.LineOf(*node.site));
+}
+
+// Fused kernels keep attention's scores in float32, and so do the plain operators after torch 2.4.
+bool Widths::StaysInAttention(const Node& node, const trace::Value& output) const {
+  const bool stays_narrow =
+      target_.rules != Rules::kCuda && facts_.trace.process.torch_version().starts_with("2.4.");
+  return !stays_narrow && IsInAttention(node) && !IsCast(node) &&
+         std::ranges::any_of(facts_.graph.ReadersOf(output.id()), [&](const Node* reader) {
+           return IsInAttention(*reader) && reader->site->stack() == node.site->stack() &&
+                  !IsCast(*reader);
+         });
 }
 
 // As in torch, a tensor with no axes gives way to one that has some.
@@ -147,7 +165,7 @@ Width Widths::Promoted(const Node& node, const trace::Value& output) const {
 
 Width Widths::OfOutput(const Node& node, const trace::Value& output) const {
   if (FormatOf(target_.dtype).bytes == 1 || output.dtype() == trace::FLOAT64 ||
-      IsSavedStatistic(node, output)) {
+      IsSavedStatistic(node, output) || StaysInAttention(node, output)) {
     return Width::kWide;
   }
   const bool whole_model = target_.rules == Rules::kHalf;

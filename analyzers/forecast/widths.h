@@ -41,6 +41,7 @@ class Widths {
 
  private:
   void Add(const Node& node, bool downstream);
+  bool StaysInAttention(const Node& node, const trace::Value& output) const;
   Width Promoted(const Node& node, const trace::Value& output) const;
   Width OfOutput(const Node& node, const trace::Value& output) const;
 

@@ -31,7 +31,9 @@ def failures(report):
 def test_five_seeds_pass_against_one_baseline(check, gain):
     assert check("--write-baseline", "base.toml", args=[*NEAR, "--gain", gain])[0] == 0
     for seed in "12345":
-        status, report = check("--baseline", "base.toml", args=[*NEAR, "--gain", gain, "--seed", seed])
+        status, report = check(
+            "--baseline", "base.toml", args=[*NEAR, "--gain", gain, "--seed", seed]
+        )
         assert (status, report["check"]["verdict"]) == (0, "passed")
         assert report["check"]["compared"] > 5
 
@@ -41,8 +43,13 @@ def test_lost_headroom_fails_and_names_the_layer(floatscope, check):
     status, report = check("--baseline", "base.toml", args=[*NEAR, "--gain", "7500"])
     assert (status, failures(report)) == (1, [("headroom-regression", "gain")])
     (finding,) = report["findings"]
-    assert finding["baseline_headroom_bits"] - finding["headroom_bits"] == pytest.approx(1.6, abs=0.2)
-    assert "headroom of `mul` in `gain` fell from" in floatscope("check", "--baseline=base.toml").stdout
+    assert finding["baseline_headroom_bits"] - finding["headroom_bits"] == pytest.approx(
+        1.6, abs=0.2
+    )
+    assert (
+        "headroom of `mul` in `gain` fell from"
+        in floatscope("check", "--baseline=base.toml").stdout
+    )
     assert floatscope("check", "--baseline=base.toml", "--tolerance=2").returncode == 0
     assert floatscope("check", "--baseline=base.toml", "--within=1").returncode == 0
 
@@ -58,15 +65,21 @@ def test_a_loss_far_from_the_limit_passes_but_a_narrower_type_does_not(check):
 
 def test_moved_lines_leave_the_baseline_as_it_is_and_layers_are_listed(floatscope, check):
     check("--write-baseline", "base.toml")
-    check("--write-baseline", "moved.toml", program=floatscope.write("m.py", "\n" + MLP.read_text()))
+    check(
+        "--write-baseline", "moved.toml", program=floatscope.write("m.py", "\n" + MLP.read_text())
+    )
     text = (floatscope.folder / "base.toml").read_text()
     assert (floatscope.folder / "moved.toml").read_text() == text
     entries = [line for line in text.splitlines() if "op = " in line]
     assert entries == sorted(entries)
 
-    status, report = check("--baseline=base.toml", "--write-baseline=more.toml", args=[*NEAR, "--extra"])
+    status, report = check(
+        "--baseline=base.toml", "--write-baseline=more.toml", args=[*NEAR, "--extra"]
+    )
     assert (status, {layer["module"] for layer in report["check"]["added"]}) == (0, {"extra"})
-    assert {layer["module"] for layer in check("--baseline=more.toml")[1]["check"]["removed"]} == {"extra"}
+    assert {layer["module"] for layer in check("--baseline=more.toml")[1]["check"]["removed"]} == {
+        "extra"
+    }
 
 
 def test_a_new_warning_fails_only_against_a_baseline(floatscope, check):
@@ -108,7 +121,9 @@ def test_it_cannot_judge(floatscope, check, warm, python):
     assert "no process ran a torch operator" in problem(program="-c", args=["pass"])
     assert "ranks 1 and 2 of 3" in problem(env={"RANK": 0, "WORLD_SIZE": 3})
     other = 'floatscope-baseline = 1\nlayers = [{root="X", op="a", dtype="float16", headroom=3}]'
-    assert "no layer of the baseline" in problem("--baseline", floatscope.write("other.toml", other))
+    assert "no layer of the baseline" in problem(
+        "--baseline", floatscope.write("other.toml", other)
+    )
     assert floatscope("check", "--steps", "50:", "--", python, MLP).returncode == 2
     assert floatscope("check", "--", "no-such-command").returncode == 2
     assert floatscope("check", "absent").returncode == 2
@@ -151,10 +166,17 @@ def test_line_ends_a_bom_and_key_order_do_not_matter(floatscope, check):
     assert plain.returncode == 1
 
     def reorder(line):
-        return "{" + ",".join(reversed(line.strip(" {},").split(","))) + "}," if "{" in line else line
+        return (
+            "{" + ",".join(reversed(line.strip(" {},").split(","))) + "}," if "{" in line else line
+        )
 
-    baseline = [reorder(line) for line in (floatscope.folder / "base.toml").read_text().splitlines()]
-    for name, lines in (("floatscope.toml", settings[::-1]), ("base.toml", baseline[2:] + baseline[:2])):
+    baseline = [
+        reorder(line) for line in (floatscope.folder / "base.toml").read_text().splitlines()
+    ]
+    for name, lines in (
+        ("floatscope.toml", settings[::-1]),
+        ("base.toml", baseline[2:] + baseline[:2]),
+    ):
         (floatscope.folder / name).write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     assert floatscope("check").stdout == plain.stdout
 

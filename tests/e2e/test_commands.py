@@ -152,7 +152,10 @@ def test_every_kind_has_a_page(floatscope):
         assert "What to do" in page
 
 
-@pytest.mark.parametrize("subcommand", ["run", "report", "layers", "ops", "check", "forecast", "diff", "export", "explain", "doctor"])
+@pytest.mark.parametrize(
+    "subcommand",
+    ["run", "report", "layers", "ops", "check", "forecast", "diff", "export", "explain", "doctor"],
+)
 def test_help(floatscope, subcommand):
     assert f"  {subcommand} " in floatscope("--help").stdout
     result = floatscope(subcommand, "--help")

@@ -93,6 +93,26 @@ def test_ranks_give_one_finding_and_the_layers_that_differ_most(diff):
     assert rows["gain"]["max_b"] / rows["gain"]["max_a"] == pytest.approx(3, rel=0.1)
 
 
+def test_an_overflow_is_the_largest_difference(diff):
+    report = diff("--gain 1e5", HALF + " --gain 1e5")
+    assert "has inf or NaN in B alone" in of_kind(report, "numerical-change")[0]["message"]
+    assert (report["diff"]["layers"][0]["module"], report["diff"]["layers"][0]["distance"]) == (
+        "gain",
+        1,
+    )
+
+
+def test_masks_of_different_types_are_no_difference(floatscope, warm, python):
+    program = """
+import sys, torch
+x = torch.ones(4, dtype=getattr(torch, sys.argv[1]))
+x + torch.where(x > 0, torch.full_like(x, torch.finfo(x.dtype).min), 0)
+"""
+    for dtype in ("float32", "float16"):
+        floatscope("run", "-o", dtype, "--", *warm(python), "-c", program, dtype)
+    assert of_kind(floatscope.json("diff", "float32", "float16"), "numerical-change") == []
+
+
 def test_runs_with_nothing_in_common_are_refused(floatscope):
     floatscope.trace("true")
     result = floatscope("diff", "trace", "trace")

@@ -70,7 +70,9 @@ def test_pandas_perfetto_and_the_manuals_reader(floatscope, warm, python):
     compile_schema(floatscope.executable, floatscope.folder)
     reader = re.search(r"```python\n(.*?)```", (ROOT / "docs/trace-format.md").read_text(), re.S)[1]
     files = (floatscope.folder / "trace").iterdir()
-    first = floatscope.succeed(sys.executable, floatscope.write("reader.py", reader), *files).split()
+    first = floatscope.succeed(
+        sys.executable, floatscope.write("reader.py", reader), *files
+    ).split()
     assert float(first[1]) == pytest.approx(steps.loss[0] * steps.loss_scale[0])
 
 
@@ -96,5 +98,8 @@ def test_users_text_stays_text(floatscope):
 
 def test_refusals(floatscope):
     floatscope.trace("true")
-    assert "is for --format jsonl" in floatscope("export", "--format=perfetto", "--records=step").stderr
+    assert (
+        "is for --format jsonl"
+        in floatscope("export", "--format=perfetto", "--records=step").stderr
+    )
     assert "cannot write" in floatscope("export", "-o", "absent/file").stderr

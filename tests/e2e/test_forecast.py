@@ -19,6 +19,7 @@ def forecast(floatscope, *flags, to="float16"):
         ("plain", None),
         ("convolutions", None),
         ("transformer", None),
+        ("attention", None),
         ("scores", "0"),
         ("squares", "1"),
         ("decode", "1"),
@@ -131,8 +132,13 @@ def test_float8_is_for_the_operands_of_products(floatscope, warm, python):
     floatscope.trace(*warm(python), MODELS, "plain", "float32")
     told = forecast(floatscope, to="float8_e4m3fn")
     assert {layer["module"] for layer in told["forecast"]["layers"]} == {"0", "2"}
-    assert told["findings"][0]["message"] == "an input of `Sequential.0` would overflow float8_e4m3fn"
-    assert min(row["headroom_bits"] for row in forecast(floatscope, to="E5M2")["forecast"]["layers"]) > 1
+    assert (
+        told["findings"][0]["message"] == "an input of `Sequential.0` would overflow float8_e4m3fn"
+    )
+    assert (
+        min(row["headroom_bits"] for row in forecast(floatscope, to="E5M2")["forecast"]["layers"])
+        > 1
+    )
 
 
 REFUSED = {
@@ -165,7 +171,9 @@ optimizer.step()
 """
     floatscope.trace(*warm(python), "-c", program)
     assert forecast(floatscope)["findings"] == []
-    messages = [finding["message"] for finding in forecast(floatscope, "--rules", "half")["findings"]]
+    messages = [
+        finding["message"] for finding in forecast(floatscope, "--rules", "half")["findings"]
+    ]
     assert messages == ["the optimizer's epsilon of 1e-8 would be 0 in float16"]
 
 
@@ -198,7 +206,9 @@ for t in range({steps}):
 def test_steps_left_are_right_within_a_factor_of_two(floatscope, warm, python, shape):
     steps = 1500 if shape == "long" else 120
     traced = floatscope.trace(*warm(python), "-c", GROWING.format(steps=steps, size=GROWTH[shape]))
-    whole = floatscope.succeed(*warm(python), "-c", GROWING.format(steps=6 * steps, size=GROWTH[shape]))
+    whole = floatscope.succeed(
+        *warm(python), "-c", GROWING.format(steps=6 * steps, size=GROWTH[shape])
+    )
     left = whole.split().index("False") - steps
     finding = traced.only_alarm()
     assert (finding["kind"], finding["module"]) == ("low-headroom", "0")

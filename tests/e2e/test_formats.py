@@ -24,7 +24,9 @@ def read_sarif(floatscope, *arguments):
 
 
 def read_junit(floatscope, *arguments):
-    (suite,) = junitparser.JUnitXml.fromstring(floatscope(*arguments, "--format=junit").stdout.encode())
+    (suite,) = junitparser.JUnitXml.fromstring(
+        floatscope(*arguments, "--format=junit").stdout.encode()
+    )
     stated = (suite.tests, suite.failures, suite.errors, suite.skipped)
     suite.update_statistics()
     assert stated == (suite.tests, suite.failures, suite.errors, suite.skipped)
@@ -37,7 +39,10 @@ def test_sarif_and_junit(floatscope, hostile, subcommand):
     run, (record,) = read_sarif(floatscope, subcommand)
     assert (record["Code"], record["Severity"], record["Line"]) == ("overflow", "error", line)
     assert unquote(record["Location"]) == HOSTILE_FILE
-    assert run["results"][0]["locations"][0]["logicalLocations"][0]["fullyQualifiedName"] == HOSTILE_NAME
+    assert (
+        run["results"][0]["locations"][0]["logicalLocations"][0]["fullyQualifiedName"]
+        == HOSTILE_NAME
+    )
     assert "](" not in run["results"][0]["message"]["text"]
     assert [rule["id"] for rule in run["tool"]["driver"]["rules"]] == ["overflow"]
 
@@ -60,14 +65,31 @@ def test_suppressed_and_inconclusive(floatscope):
 
 
 @pytest.mark.usefixtures("hostile")
-@pytest.mark.parametrize("arguments", [["report"], ["forecast", "--to=e4m3", "--rules=half"], ["diff", "plain", "trace"]])
+@pytest.mark.parametrize(
+    "arguments", [["report"], ["forecast", "--to=e4m3", "--rules=half"], ["diff", "plain", "trace"]]
+)
 def test_markdown_has_no_markup_of_the_users(floatscope, warm, python, arguments):
     plain = floatscope.write("plain.py", HOSTILE_PROGRAM.replace("torch.float16", "torch.float32"))
     floatscope("run", "-o", "plain", "--", *warm(python), plain)
     floatscope.trace(*warm(python), HOSTILE_FILE)
     text = floatscope.succeed(floatscope.executable, *arguments, "--format", "markdown")
     page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
-    ours = {"h2", "h3", "p", "code", "pre", "ul", "li", "strong", "table", "thead", "tbody", "tr", "th", "td"}
+    ours = {
+        "h2",
+        "h3",
+        "p",
+        "code",
+        "pre",
+        "ul",
+        "li",
+        "strong",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
     assert set(re.findall(r"<(\w+)", page)) <= ours
     assert "&lt;/script&gt;" in page
     assert "\x1b" not in text

@@ -107,7 +107,7 @@ def test_zoom_keyboard_themes_and_the_tree(overflow):
     page.mouse.down()
     page.mouse.move(box["x"] + 900, box["y"] + 50)
     page.mouse.up()
-    assert steps_in_view(page) == (12, 21)
+    assert steps_in_view(page) == (12, 22)
     page.fill("#to", "99999")
     page.select_option("#phase", "backward")
     assert steps_in_view(page) == (12, 30)

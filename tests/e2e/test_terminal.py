@@ -99,7 +99,12 @@ def test_a_long_read_shows_progress_on_a_terminal_alone(floatscope, long_trace):
 
     result = floatscope("layers", long_trace, "--module=*.123.layer7", "--steps=77000:78000")
     assert result.stderr.startswith("floatscope: the trace has those steps only within wider")
-    assert result.stdout.splitlines()[1].split()[:4] == ["blocks.123.layer7", "Linear", "float16", "8000"]
+    assert result.stdout.splitlines()[1].split()[:4] == [
+        "blocks.123.layer7",
+        "Linear",
+        "float16",
+        "8000",
+    ]
 
 
 def test_layers_has_sparklines_and_filters(floatscope, warm, python):
@@ -124,11 +129,17 @@ def test_layers_has_sparklines_and_filters(floatscope, warm, python):
 
 def test_ops_lists_the_operators_of_a_kept_step(floatscope, warm, python):
     floatscope.trace(*warm(python), ROOT / "samples/range_segmenter.py")
-    calls = floatscope.json("ops", "--step", "20", "--module", "up2.*", "--phase", "forward")["calls"]
+    calls = floatscope.json("ops", "--step", "20", "--module", "up2.*", "--phase", "forward")[
+        "calls"
+    ]
     assert [call["module"] for call in calls][-3:] == ["up2.conv1", "up2.act1", "up2.bn1"]
     assert calls[-3]["outputs"][0]["inf_values"] > 0 == calls[-3]["inputs"][0]["inf_values"]
     text = floatscope("ops", "--steps", "19:22").stdout
-    assert {line.split()[0] for line in text.splitlines() if line[0].isdigit()} == {"19", "20", "21"}
+    assert {line.split()[0] for line in text.splitlines() if line[0].isdigit()} == {
+        "19",
+        "20",
+        "21",
+    }
     assert "up2.bn1.running_var" in text
     result = floatscope("ops", "--step", "10")
     assert result.returncode == 2

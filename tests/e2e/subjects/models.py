@@ -30,6 +30,17 @@ class Decode(nn.Module):
         return torch.log1p(torch.exp(x))
 
 
+class Attention(nn.Module):
+    """Its scores would not fit float16. With three axes it has no fused kernel."""
+
+    def forward(self, x):
+        return functional.scaled_dot_product_attention(x, x, x)
+
+
+def attention():
+    return nn.Sequential(nn.Linear(16, 16), Attention(), nn.Linear(16, 16))
+
+
 def convolutions():
     first = nn.Conv2d(2, 4, 3)
     return nn.Sequential(first, nn.LeakyReLU(), nn.BatchNorm2d(4), nn.Conv2d(4, 4, 3))
@@ -56,6 +67,7 @@ MODELS = {
     "plain": (plain, lambda step: 3000),
     "convolutions": (convolutions, lambda step: 100),
     "transformer": (transformer, lambda step: 10),
+    "attention": (attention, lambda step: 300),
     "scores": (lambda: nn.Sequential(Scores()), lambda step: 200),
     "squares": (normalised, lambda step: 100 + 10 * step),
     "decode": (lambda: nn.Sequential(nn.Linear(16, 16), Decode()), lambda step: 8),

@@ -1,8 +1,8 @@
 """Traces one module for each operator in float32, then prints which of them torch's own autocast
 makes narrow: on the CPU, and on fake CUDA tensors."""
 
-import json
 import contextlib
+import json
 import sys
 
 import torch
