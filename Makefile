@@ -36,7 +36,7 @@ $(call install,pytest pytest-xdist nvidia-cuda-nvdisasm) && \
   scripts/gpu-check $(BUILD) $(TEST_PYTHON) $(TOOLS)/python $(PYTEST_OPTIONS)
 endef
 
-.PHONY: build demo test gpu-check gpu-bundle test-neon bench lint clean
+.PHONY: build demo packages test gpu-check gpu-bundle test-neon bench lint clean
 
 build:
 	@scripts/install-system build
@@ -48,10 +48,14 @@ demo: build
 	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))
 	$(FLOATSCOPE) run -- $(DEMO_PYTHON) samples/range_segmenter.py
 
-test: build
-	@scripts/install-system browser
+# Those of the tests.
+packages:
+	@scripts/install-system build
 	@$(call install,pytest pytest-xdist $(READERS))
 	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm)
+
+test: build packages
+	@scripts/install-system browser
 	$(BUILD)/tests/floatscope_unit_tests
 	$(TOOLS)/python -m pytest tests/e2e -n auto --maxprocesses 8 --floatscope=$(FLOATSCOPE) \
 	  --python=$(TEST_PYTHON) $(PYTEST_OPTIONS)

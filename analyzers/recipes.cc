@@ -64,7 +64,7 @@ report::Recipe& AddForModules(const Facts& facts, const Node& node, const char* 
 
 // The least that is worth adding to 0, and to take from 1.
 double Tiny(trace::DType dtype, double if_wide) { return IsWide(dtype) ? if_wide : 1e-4; }
-double Gap(trace::DType dtype) {
+double SpacingOf(trace::DType dtype) {
   return std::max(1e-6, std::pow(10, std::ceil(-FormatOf(dtype).mantissa_bits * std::log10(2))));
 }
 
@@ -154,11 +154,11 @@ void AddDomainGuard(const Facts& facts, const Link& origin, report::Fix& fix) {
     if (high) recipe.set_high(*high);
   };
   if (is({"acos", "asin", "atanh", "erfinv"})) {
-    add("clamp_operand", -1 + Gap(dtype), 1 - Gap(dtype));
+    add("clamp_operand", -1 + SpacingOf(dtype), 1 - SpacingOf(dtype));
   } else if (is({"logit"})) {
-    add("clamp_operand", Tiny(dtype, 1e-6), 1 - Gap(dtype));
+    add("clamp_operand", Tiny(dtype, 1e-6), 1 - SpacingOf(dtype));
   } else if (is({"log1p"})) {
-    add("clamp_operand", -1 + Gap(dtype));
+    add("clamp_operand", -1 + SpacingOf(dtype));
   } else if (is({"sqrt", "rsqrt", "pow", "log", "log2", "log10"})) {
     add("clamp_operand", Tiny(dtype, 1e-12));
   } else if (is({"softmax", "log_softmax", "logsumexp"})) {

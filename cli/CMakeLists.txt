@@ -17,7 +17,8 @@ add_library(floatscope_formats STATIC
   formats/sections.cc
   formats/table_text.cc
   terminal.cc)
-target_compile_definitions(floatscope_formats PUBLIC FLOATSCOPE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(floatscope_formats PUBLIC
+  FLOATSCOPE_VERSION="${PROJECT_VERSION}" FLOATSCOPE_PRIVATE_DIR="${FLOATSCOPE_PRIVATE_DIR}")
 target_sources(floatscope_formats PRIVATE page_files.cc)
 target_link_libraries(floatscope_formats PUBLIC floatscope_analyzers floatscope_recorder)
 
@@ -47,7 +48,6 @@ add_executable(floatscope
   selecting.cc
   tracing.cc
   watchdog.cc)
-target_compile_definitions(floatscope PRIVATE FLOATSCOPE_PRIVATE_DIR="${FLOATSCOPE_PRIVATE_DIR}")
 target_include_directories(floatscope SYSTEM PRIVATE ${TOML11_INCLUDE_DIR})
 target_link_libraries(floatscope PRIVATE
   floatscope_formats floatscope_fixer floatscope_cuda_images floatscope_kernels CLI11::CLI11)

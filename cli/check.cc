@@ -60,6 +60,7 @@ absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions opt
   const wire::Descriptor own_output(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
   if (reading.format != "text" && reading.output.empty()) dup2(STDERR_FILENO, STDOUT_FILENO);
   options.folder = reading.folder;
+  options.folder_option = "DIR";
   const absl::StatusOr<Traced> traced = Trace(options, color);
   dup2(own_output.get(), STDOUT_FILENO);
   if (!traced.ok()) return traced.status();

@@ -14,6 +14,7 @@ namespace floatscope::cli {
 struct RunOptions {
   std::vector<std::string> command;
   std::string folder;
+  std::string folder_option = "-o";  // What the user would write to name it.
   bool force = false;
   bool eager = false;
   bool no_cupti = false;

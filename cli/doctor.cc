@@ -101,7 +101,7 @@ std::string GpuSupport() {
 }
 
 template <typename T, typename Spell>
-Outcome Spelled(const absl::StatusOr<T>& result, Spell spell) {
+Outcome SpelledOut(const absl::StatusOr<T>& result, Spell spell) {
   return result.ok() ? Outcome(spell(*result)) : result.status();
 }
 
@@ -122,11 +122,11 @@ absl::Status DoctorCommand(const std::string& python, ColorChoice color) {
   };
 
   const absl::StatusOr<Installation> installation = Installation::Find();
-  const bool installed = check("install", Spelled(installation, [](const Installation& found) {
+  const bool installed = check("install", SpelledOut(installation, [](const Installation& found) {
                                  return FLOATSCOPE_VERSION " at " + found.executable.string();
                                }));
   check("kernels", CheckKernels());
-  check("cache", Spelled(CacheFolder(), [](const fs::path& folder) { return folder.string(); }));
+  check("cache", SpelledOut(CacheFolder(), [](const fs::path& folder) { return folder.string(); }));
   // Without one, an adapter that is cached, or a compiler in torch's environment, may still do.
   const auto compiler = FindCompiler();
   show(compiler.ok() ? palette.Green("ok  ") : palette.Yellow("note"), "compiler",

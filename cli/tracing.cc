@@ -54,7 +54,8 @@ absl::StatusOr<fs::path> PrepareFolder(const RunOptions& options) {
   const absl::Status status =
       folder.ok() ? PrepareTraceFolder(*folder, options.force) : folder.status();
   if (status.ok()) return folder;
-  return absl::Status(status.code(), absl::StrCat(status.message(), "; -o chooses another folder"));
+  return absl::Status(status.code(), absl::StrCat(status.message(), "; ", options.folder_option,
+                                                  " chooses another folder"));
 }
 
 absl::StatusOr<fixer::Texts> EditedTexts(const RunOptions& options) {

@@ -141,8 +141,8 @@ absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate
     Suppress(gate, margin);
     findings.push_back(std::move(margin));
   }
-  std::ranges::stable_partition(findings,
-                                [](const auto& finding) { return finding.gate() == "failed"; });
+  std::stable_partition(findings.begin(), findings.end(),
+                        [](const auto& finding) { return finding.gate() == "failed"; });
   *report.mutable_findings() = {findings.begin(), findings.end()};
 
   if (const report::Layer* least = margins.Least())

@@ -128,7 +128,7 @@ report::Comparison ComparisonAt(const Side& b, const trace::Site& site) {
 }
 
 absl::StatusOr<report::Report> Compare(const fs::path& a, const fs::path& b) {
-  const absl::StatusOr<report::Report> of_a = Diagnose(a);
+  absl::StatusOr<report::Report> of_a = Diagnose(a);
   if (!of_a.ok()) return of_a;
   absl::StatusOr<report::Report> report = Diagnose(b);
   if (!report.ok()) return report;

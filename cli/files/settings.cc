@@ -31,6 +31,7 @@ absl::StatusOr<Settings> SettingsIn(const TomlTable& table, const fs::path& fold
   gate.tolerance_bits = table.Amount("tolerance").value_or(gate.tolerance_bits);
   gate.within_bits = table.Amount("within").value_or(gate.within_bits);
   std::vector<std::string> kinds;
+  kinds.reserve(kKinds.size());
   for (const Kind* kind : kKinds) kinds.emplace_back(kind->name);
   for (const TomlTable& entry : table.Tables("suppress")) {
     entry.Expect({"kind", "reason"}, {"module"});

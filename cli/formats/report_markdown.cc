@@ -12,7 +12,7 @@ namespace {
 
 // GitHub cuts a comment at 65,536 characters.
 constexpr int kFindingsListed = 20;
-constexpr size_t kRowsListed = 30;
+constexpr size_t kRowsInMarkdown = 30;
 
 // Longer than any run of backticks in the text.
 std::string FenceFor(const std::string& text, size_t least) {
@@ -84,7 +84,8 @@ std::string TableAsMarkdown(const Table& table) {
     rule += i < table.first_number ? " --- |" : " ---: |";
   }
   absl::StrAppend(&text, "\n", rule, "\n");
-  for (const auto& row : std::span(table.rows).first(std::min(kRowsListed, table.rows.size()))) {
+  for (const auto& row :
+       std::span(table.rows).first(std::min(kRowsInMarkdown, table.rows.size()))) {
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppend(&text, "| ",
                       i < table.first_number ? absl::StrReplaceAll(Code(row[i]), {{"|", "\\|"}})
@@ -93,8 +94,8 @@ std::string TableAsMarkdown(const Table& table) {
     }
     text += "|\n";
   }
-  if (table.rows.size() > kRowsListed)
-    absl::StrAppend(&text, "\nand ", Grouped(table.rows.size() - kRowsListed), " more\n");
+  if (table.rows.size() > kRowsInMarkdown)
+    absl::StrAppend(&text, "\nand ", Grouped(table.rows.size() - kRowsInMarkdown), " more\n");
   return text + "\n";
 }
 

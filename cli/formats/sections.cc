@@ -23,7 +23,7 @@ std::string LineIn(const Row& row) {
 
 template <typename Row>
 std::string OperatorIn(const Row& row) {
-  const std::string name = row.op().substr(row.op().starts_with("aten::") ? 6 : 0);
+  std::string name = row.op().substr(row.op().starts_with("aten::") ? 6 : 0);
   if constexpr (requires { row.phase(); }) {
     if (row.phase() != "forward") return absl::StrCat(name, " (", row.phase(), ")");
   }

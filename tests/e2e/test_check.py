@@ -107,6 +107,7 @@ def test_the_command_keeps_standard_output_unless_that_is_parsed(floatscope, war
     result = floatscope("check", "mine", "--force", "--format=json", "--", *warm(python), MLP)
     assert json.loads(result.stdout)["steps"] == 8
     assert "trained\n" in result.stderr
+    assert "DIR chooses another folder" in floatscope("check", "mine", "--", "true").stderr
     assert "needs a command" in floatscope("check", "mine", "--every", "2").stderr
 
 
