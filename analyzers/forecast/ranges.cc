@@ -64,8 +64,9 @@ class Exposures {
         node.step, limit_, operand);
     const Series* series = writer != nullptr ? facts_.ranges.Of(*writer, *written) : nullptr;
     if (series == nullptr || !added_.emplace(node.op->site(), series).second) return;
-    // A normalisation's series has its statistics too. Its output is bounded, so kept steps will
-    // do.
+    // Attention's series has its scores too, and a normalisation's its statistics. Both outputs are
+    // bounded, so the kept steps will do.
+    if (IsInAttention(*writer)) return;
     const auto is_statistic = [&](const auto& other) { return IsSavedStatistic(*writer, other); };
     if (written->argument().empty() && std::ranges::any_of(writer->op->outputs(), is_statistic))
       return;

@@ -20,18 +20,17 @@ bool IsNormalisation(const Node& node) {
   return node.NameHas({"batch_norm", "layer_norm", "group_norm", "rms_norm", "weight_norm"});
 }
 
-// It is one of the operators that attention is made of, where no fused kernel serves.
-bool IsInAttention(const Node& node) {
-  return BaseName(node.site->cuda_autocast_op()) == "scaled_dot_product_attention" &&
-         !node.NameHas({"attention"});
-}
-
 // The same for an operator and for its node in backward.
 std::string PlainName(const trace::Site& site) {
   return absl::StrReplaceAll(WrittenName(site), {{"_", ""}, {"forward", ""}});
 }
 
 }  // namespace
+
+bool IsInAttention(const Node& node) {
+  return BaseName(node.site->cuda_autocast_op()) == "scaled_dot_product_attention" &&
+         !node.NameHas({"attention"});
+}
 
 bool IsSavedStatistic(const Node& node, const trace::Value& output) {
   return IsNormalisation(node) && output.argument().empty() && output.element() != 0;
@@ -177,7 +176,7 @@ Width Widths::OfOutput(const Node& node, const trace::Value& output) const {
   const Policy policy = PolicyAt(node);
   if (policy == Policy::kWiden || policy == Policy::kRefuse) return Width::kWide;
   if (IsCast(node)) return as_traced;
-  if (policy == Policy::kLower) return Width::kNarrow;
+  if (policy == Policy::kLower || (whole_model && IsInAttention(node))) return Width::kNarrow;
   if (whole_model && !IsActive(node)) return Width::kWide;
   const Width promoted = Promoted(node, output);
   if (promoted != Width::kUnknown) return promoted;

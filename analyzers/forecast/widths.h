@@ -58,6 +58,9 @@ class Widths {
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, std::map<std::string, bool>> places_;
 };
 
+// It is one of the operators that attention is made of, where no fused kernel serves.
+bool IsInAttention(const Node& node);
+
 // A normalisation's mean or inverse deviation, which is float32 whatever the input is.
 bool IsSavedStatistic(const Node& node, const trace::Value& output);
 

@@ -31,10 +31,10 @@ class Decode(nn.Module):
 
 
 class Attention(nn.Module):
-    """Its scores would not fit float16. With three axes it has no fused kernel."""
+    """Its scores would not fit float16. With dropout it has no fused kernel."""
 
     def forward(self, x):
-        return functional.scaled_dot_product_attention(x, x, x)
+        return functional.scaled_dot_product_attention(x, x, x, dropout_p=1e-9)
 
 
 def attention():
