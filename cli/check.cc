@@ -38,9 +38,8 @@ absl::StatusOr<Gate> GateOf(const CheckOptions& options) {
   return gate;
 }
 
-absl::StatusOr<std::vector<ReadOptions>> OutputsOf(const ReadOptions& first,
-                                                   const CheckOptions& options) {
-  std::vector<ReadOptions> outputs = {first};
+absl::StatusOr<std::vector<ReadOptions>> FurtherOutputs(const CheckOptions& options) {
+  std::vector<ReadOptions> outputs;
   for (const std::string& also : options.also) {
     const size_t equals = std::min(also.find('='), also.size());
     const std::string format = absl::AsciiStrToLower(also.substr(0, equals));
@@ -87,9 +86,7 @@ absl::Status WriteUnderActions(const report::Report& report, const fs::path& fol
 }
 
 absl::Status WriteBaseline(const Checked& checked, const std::string& file) {
-  const bool broke = std::ranges::any_of(checked.report.findings(), [](const auto& finding) {
-    return finding.severity() == "error" && finding.gate() == "failed";
-  });
+  const bool broke = std::ranges::any_of(checked.report.findings(), IsFailingError);
   if (broke || !checked.report.check().problems().empty()) {
     Say(absl::StrCat(file, " was not written: a baseline needs a whole run with no error"));
     return absl::OkStatus();
@@ -102,7 +99,7 @@ absl::Status WriteBaseline(const Checked& checked, const std::string& file) {
 // Whatever can be refused is refused before the command runs.
 absl::StatusOr<int> Check(const ReadOptions& reading, const CheckOptions& options,
                           const RunOptions& run, ColorChoice color) {
-  const absl::StatusOr<std::vector<ReadOptions>> outputs = OutputsOf(reading, options);
+  const absl::StatusOr<std::vector<ReadOptions>> outputs = FurtherOutputs(options);
   if (!outputs.ok()) return outputs.status();
   const absl::StatusOr<Gate> gate = GateOf(options);
   if (!gate.ok()) return gate.status();
@@ -117,7 +114,7 @@ absl::StatusOr<int> Check(const ReadOptions& reading, const CheckOptions& option
 
   const report::Report& report = checked->report;
   status = WriteUnderActions(report, *folder, reading, color);
-  for (const ReadOptions& output : std::span(*outputs).subspan(1))
+  for (const ReadOptions& output : *outputs)
     status.Update(WriteReport(report, *folder, output, color));
   if (reading.format != "text" || !reading.output.empty()) Say(VerdictOf(report).text);
   if (options.new_baseline) status.Update(WriteBaseline(*checked, *options.new_baseline));

@@ -86,8 +86,7 @@ void CompareLayers(const Baseline& before, const Baseline& now, report::Report& 
   if (in_modules(before.layers) != 0 && in_modules(before.layers) == in_modules(check.removed())) {
     check.add_problems(
         "no layer of the baseline is in this run; if the model was renamed or replaced, write a "
-        "new "
-        "one with --write-baseline");
+        "new one with --write-baseline");
   }
   if (before.steps != now.steps) {
     report.add_notices(absl::StrCat("the baseline is of ", Counted(before.steps, "step"),
@@ -102,8 +101,7 @@ void Conclude(const Findings& findings, report::Report& report) {
                        (report.steps() != 0 && report.coverage().steps_scanned() == 0);
   if (nothing && report.complete()) check.add_problems("no step was scanned");
   const auto fails = [](const report::Finding& finding) { return finding.gate() == "failed"; };
-  const bool explained = std::ranges::any_of(
-      findings, [&](const report::Finding& finding) { return IsError(finding) && fails(finding); });
+  const bool explained = std::ranges::any_of(findings, IsFailingError);
   if (report.command_failed() && !explained && report.complete()) {
     check.add_problems("the command failed, for a reason that is not among the findings");
   }
@@ -113,6 +111,10 @@ void Conclude(const Findings& findings, report::Report& report) {
 }
 
 }  // namespace
+
+bool IsFailingError(const report::Finding& finding) {
+  return IsError(finding) && finding.gate() == "failed";
+}
 
 absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate& gate) {
   Margins margins;
@@ -132,8 +134,7 @@ absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate
       baseline.warnings.push_back(finding);
   }
   // In a run that breaks, much comes near the limit, and the error says why.
-  const bool broke = std::ranges::any_of(
-      findings, [](const auto& finding) { return IsError(finding) && finding.gate() == "failed"; });
+  const bool broke = std::ranges::any_of(findings, IsFailingError);
   for (report::Finding& margin : broke ? Findings() : margins.Judge(gate)) {
     std::erase_if(findings, [&](const report::Finding& finding) {
       return IsOnlyNearLimit(finding) && InOneModule(finding, margin);

@@ -38,6 +38,9 @@ struct Checked {
   Baseline baseline;      // Of this run.
 };
 
+// An error that no suppression covers.
+bool IsFailingError(const report::Finding& finding);
+
 absl::StatusOr<Checked> CheckRun(const std::filesystem::path& folder, const Gate& gate);
 
 }  // namespace floatscope

@@ -1,7 +1,5 @@
 #include "analyzers/diff/diff.h"
 
-#include <set>
-
 #include "absl/strings/str_cat.h"
 #include "analyzers/diagnose.h"
 #include "analyzers/diff/parts.h"
@@ -9,6 +7,7 @@
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/layers.h"
 #include "analyzers/merge.h"
+#include "analyzers/rows.h"
 #include "analyzers/words.h"
 
 namespace floatscope {
@@ -27,26 +26,11 @@ void ListUnpaired(const Side& side, const std::vector<Track>& tracks,
   }
 }
 
-// Each rank adds its own rows. This leaves the first for each key.
-template <typename Rows, typename KeyOf>
-void RemoveRepeats(Rows& rows, KeyOf key_of) {
-  std::set<std::string> seen;
-  rows.erase(std::remove_if(rows.begin(), rows.end(),
-                            [&](const auto& row) { return !seen.insert(key_of(row)).second; }),
-             rows.end());
-}
-
 void Tidy(report::Diff& diff) {
-  const auto module_of = [](const auto& row) {
-    return absl::StrCat(row.root(), " ", row.module());
+  const auto line_of = [](const auto& row) {
+    return absl::StrCat(row.root(), " ", row.module(), " ", row.op(), " ", Spelled(row.source()));
   };
-  const auto line_of = [&](const auto& row) {
-    return absl::StrCat(module_of(row), " ", row.op(), " ", Spelled(row.source()));
-  };
-  auto& layers = *diff.mutable_layers();
-  std::stable_sort(layers.pointer_begin(), layers.pointer_end(),
-                   [](const auto* a, const auto* b) { return a->distance() > b->distance(); });
-  RemoveRepeats(layers, module_of);
+  KeepWorst(*diff.mutable_layers(), [](const auto& row) { return row.distance(); });
   RemoveRepeats(*diff.mutable_dtypes(), line_of);
   RemoveRepeats(*diff.mutable_only_in_a(), line_of);
   RemoveRepeats(*diff.mutable_only_in_b(), line_of);

@@ -110,9 +110,7 @@ report::Finding DescribeParting(const Side& a, const Side& b, const Gap& gap, do
     return finding;
   }
   const auto spell = [&](Gap::Span span) {
-    return gap.of == Gap::kZeros ? Share(span.max) + " are zero"
-
-                                 : SpanText(span);
+    return gap.of == Gap::kZeros ? Share(span.max) + " are zero" : SpanText(span);
   };
   AddEvidence(finding, "A", spell(gap.a));
   AddEvidence(finding, "B", spell(gap.b));
@@ -177,10 +175,11 @@ void CompareValues(const Side& a, const Side& b, const Alignment& alignment, rep
     }
     noise = std::max(noise, gap.distance);
   }
-  early.clear();
-  for (const auto& [module, gap] : widest) early.push_back(gap);
-  std::ranges::sort(early, {}, time_of);
-  for (const Gap& gap : early) AddLayerRow(b, gap, diff);
+  std::vector<Gap> rows;
+  rows.reserve(widest.size());
+  for (const auto& [module, gap] : widest) rows.push_back(gap);
+  std::ranges::sort(rows, {}, time_of);
+  for (const Gap& gap : rows) AddLayerRow(b, gap, diff);
 }
 
 }  // namespace floatscope

@@ -6,25 +6,12 @@
 #include "analyzers/forecast/parts.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/merge.h"
+#include "analyzers/rows.h"
 #include "analyzers/values.h"
 #include "analyzers/words.h"
 
 namespace floatscope {
 namespace {
-
-// Leaves the worst row of each module, worst first. Outside any module, each operator has its own.
-template <typename Rows, typename Badness>
-void KeepWorst(Rows& rows, Badness badness) {
-  std::stable_sort(rows.pointer_begin(), rows.pointer_end(),
-                   [&](const auto* a, const auto* b) { return badness(*a) > badness(*b); });
-  std::set<std::pair<std::string, std::string>> seen;
-  Rows kept;
-  for (auto& row : rows) {
-    if (seen.emplace(row.root(), row.root().empty() ? row.op() : row.module()).second)
-      kept.Add()->Swap(&row);
-  }
-  rows.Swap(&kept);
-}
 
 void AddNotices(const Prospect& prospect, report::Report& report) {
   const auto add = [&](const std::string& text) { AddOnce(*report.mutable_notices(), text); };

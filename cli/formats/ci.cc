@@ -20,6 +20,10 @@ bool Fails(const report::Finding& finding) {
   return finding.has_gate() ? finding.gate() == "failed" : finding.severity() == "error";
 }
 
+const google::protobuf::RepeatedPtrField<std::string>& ProblemsOf(const report::Report& report) {
+  return report.has_check() ? report.check().problems() : report.coverage().losses();
+}
+
 std::string PathInRepository(const report::Report& report, const report::Location& location) {
   const char* repository = std::getenv("GITHUB_WORKSPACE");
   if (repository == nullptr) return location.file();

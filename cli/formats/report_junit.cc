@@ -45,8 +45,7 @@ std::string ReportAsJunit(const report::Report& report) {
   const std::string name = "floatscope." + SubcommandOf(report);
   Suite suite;
   // This one is always there, so that a clean run is one passed test, and an empty one is none.
-  const auto& problems =
-      report.has_check() ? report.check().problems() : report.coverage().losses();
+  const auto& problems = ProblemsOf(report);
   std::string coverage;
   for (const std::string& line : CoverageOf(report))
     absl::StrAppend(&coverage, Printable(line), "\n");

@@ -93,8 +93,7 @@ std::string ReportAsSarif(const report::Report& report) {
   std::vector<std::string> results;
   for (const report::Finding& finding : report.findings())
     results.push_back(Result(report, finding));
-  const auto& problems =
-      report.has_check() ? report.check().problems() : report.coverage().losses();
+  const auto& problems = ProblemsOf(report);
   std::vector<std::string> notifications;
   const auto notify = [&](const char* level, const std::string& text) {
     notifications.push_back(absl::StrFormat("\n      {\"level\": \"%s\", \"message\": %s}", level,
