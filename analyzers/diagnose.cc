@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "analyzers/evidence.h"
 #include "analyzers/kinds/kinds.h"
 #include "analyzers/kinds/rank_divergence.h"
 #include "analyzers/merge.h"
@@ -24,13 +25,22 @@ void AddCoverage(const ProcessTrace& trace, report::Report& report) {
   for (const auto& [number, step] : trace.steps) {
     trained |= number > 0 && step.backward_passes() != 0;
     updated |= !step.updates().empty();
-    consecutive |= step.scanned() && trace.StepAt(number + 1).scanned();
+    consecutive |= step.scanned() && trace.StepNear(number + 1).scanned();
     finished += step.finished() ? 1 : 0;
     scanned += step.finished() && step.scanned() ? 1 : 0;
     skipped += step.skipped() ? 1 : 0;
     coverage.set_tensors(coverage.tensors() + static_cast<double>(step.tensors()));
     coverage.set_operators(coverage.operators() + static_cast<double>(step.operators()));
   }
+  for (const trace::Thinned& gone : trace.thinned) {
+    finished += gone.finished();
+    scanned += gone.scanned();
+    skipped += gone.skipped();
+    coverage.set_tensors(coverage.tensors() + static_cast<double>(gone.tensors()));
+    coverage.set_operators(coverage.operators() + static_cast<double>(gone.operators()));
+    coverage.set_thinned(true);
+  }
+  coverage.set_restarts(std::max(coverage.restarts(), trace.process.restarts()));
   report.set_steps(std::max(report.steps(), finished));
   coverage.set_steps_scanned(std::max(coverage.steps_scanned(), scanned));
   coverage.set_skipped_updates(std::max(coverage.skipped_updates(), skipped));
@@ -73,6 +83,18 @@ Findings Examine(const Facts& facts, Updates updates) {
   AddGradientUnderflow(facts, updates, findings);
   AddLostUpdates(facts, findings);
   if (!ran_away) AddLowHeadroom(facts, findings);
+  for (report::Finding& finding : findings) {
+    if (const uint32_t restarts = facts.trace.process.restarts(); restarts != 0) {
+      AddEvidence(finding, "restart",
+                  absl::StrCat("this was after restart ", restarts,
+                               " of the workers; steps count from there"));
+    }
+  }
+  for (const trace::Thinned& gone : facts.trace.thinned) {
+    for (const std::string& bytes : gone.findings()) {
+      if (report::Finding kept; kept.ParseFromString(bytes)) findings.push_back(std::move(kept));
+    }
+  }
   return findings;
 }
 
@@ -80,7 +102,10 @@ Findings Examine(const Facts& facts, Updates updates) {
 
 absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder,
                                         const FactsVisitor& visit) {
-  absl::StatusOr<Run> run = Run::Open(folder);
+  return Diagnose(Run::Open(folder), visit);
+}
+
+absl::StatusOr<report::Report> Diagnose(absl::StatusOr<Run> run, const FactsVisitor& visit) {
   if (!run.ok()) return run.status();
   report::Report report;
   report::Coverage& coverage = *report.mutable_coverage();

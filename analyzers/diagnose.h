@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "absl/status/statusor.h"
+#include "analyzers/run.h"
 #include "proto/report.pb.h"
 
 namespace floatscope {
@@ -16,6 +17,8 @@ struct Facts;
 using FactsVisitor = std::function<void(const Facts&)>;
 
 absl::StatusOr<report::Report> Diagnose(const std::filesystem::path& folder,
+                                        const FactsVisitor& visit = nullptr);
+absl::StatusOr<report::Report> Diagnose(absl::StatusOr<Run> run,
                                         const FactsVisitor& visit = nullptr);
 
 }  // namespace floatscope

@@ -31,7 +31,10 @@ class HarmFinder {
       : facts_(facts),
         fatal_(FatalException(facts)),
         look_(LastLook(facts)),
-        collapses_(FindCollapses(facts.trace)) {}
+        collapses_(FindCollapses(facts.trace)),
+        updates_(std::ranges::any_of(facts.graph.nodes(), [](const Node& node) {
+          return node.site->phase() == trace::OPTIMIZER || node.NameHas({"non_finite_check"});
+        })) {}
 
   std::vector<Harm> Find() const {
     std::vector<Harm> harms;
@@ -85,7 +88,20 @@ class HarmFinder {
     if (node.site->phase() == trace::FORWARD && BeganInTheModel(link) && IsResult(node, value)) {
       return Harm::Type::kResult;
     }
+    if (!updates_ && node.site->phase() == trace::BACKWARD && IsAtAnyScale(link) &&
+        IsFinalGradient(value)) {
+      return Harm::Type::kGradient;
+    }
     return std::nullopt;
+  }
+
+  // The backward pass ends with it, and the program does not mend it.
+  bool IsFinalGradient(const trace::Value& value) const {
+    return std::ranges::none_of(facts_.graph.ReadersOf(value.id()), [](const Node* reader) {
+      const auto& outputs = reader->op->outputs();
+      return reader->site->phase() == trace::BACKWARD ||
+             (!outputs.empty() && std::ranges::all_of(outputs, IsFinite));
+    });
   }
 
   bool IsFault(const Link& link) const {
@@ -161,6 +177,7 @@ class HarmFinder {
   const Node* fatal_;
   const Node* look_;
   std::vector<Collapse> collapses_;
+  bool updates_;
 };
 
 }  // namespace
@@ -195,6 +212,8 @@ std::string Victim(const Facts& facts, const Harm& harm) {
       return "wrong indices from " + op;
     case Harm::Type::kSkippedUpdate:
       return "a skipped update";
+    case Harm::Type::kGradient:
+      return "a gradient";
     case Harm::Type::kResult:
       break;
   }

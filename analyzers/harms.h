@@ -18,7 +18,8 @@ struct Harm {
     kWrongZero,       // A division by an infinity that should have been finite.
     kWrongIndex,      // argmax and its like.
     kSkippedUpdate,
-    kResult,  // Nothing was computed from it: a model's output, a validation loss.
+    kResult,    // Nothing was computed from it: a model's output, a validation loss.
+    kGradient,  // Where no optimizer runs, gradients are the result.
   };
 
   Type type;

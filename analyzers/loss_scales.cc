@@ -36,7 +36,7 @@ LossScales::LossScales(const Facts& facts) : facts_(facts) {
 }
 
 double LossScales::At(uint32_t step) const {
-  const trace::Step& record = facts_.trace.StepAt(step);
+  const trace::Step& record = facts_.trace.StepNear(step);
   if (record.has_scale())
     return record.scale() > 0 && std::isfinite(record.scale()) ? record.scale() : 1;
   const auto after = by_hand_.upper_bound(step);

@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "proto/thinning.h"
 #include "proto/trace.pb.h"
 
 namespace floatscope {
@@ -33,6 +34,8 @@ class Table {
 struct ProcessTrace {
   void Add(trace::Packet& packet);
   const trace::Step& StepAt(uint32_t step) const;
+  // As StepAt; but for one that was thinned out, the last before it. For what changes slowly.
+  const trace::Step& StepNear(uint32_t step) const;
 
   trace::Process process;
   Table<trace::Frame> frames;
@@ -46,11 +49,13 @@ struct ProcessTrace {
   std::vector<trace::Histograms> histograms;
   std::map<uint32_t, trace::Step> steps;
   std::vector<trace::BlindSpot> blind_spots;
+  std::vector<trace::Thinned> thinned;
   std::optional<trace::End> end;
 };
 
 struct Run {
   static absl::StatusOr<Run> Open(const std::filesystem::path& folder);
+  static absl::StatusOr<Run> OfFiles(const std::vector<std::filesystem::path>& files);
 
   // These add to `losses` as they meet files that are cut short.
   absl::StatusOr<ProcessTrace> ReadProcess(const std::filesystem::path& file);
@@ -65,7 +70,13 @@ struct Run {
   bool killed = false;                   // With a signal.
   std::vector<std::string> losses;       // Why the trace is not the whole run.
   std::vector<std::string> blind_spots;  // Those that are no loss, and no one process's.
-  std::multimap<uint32_t, std::filesystem::path> process_files;  // By rank.
+  std::multimap<uint32_t, std::filesystem::path> process_files;  // By rank, then by age.
+  std::optional<Thinning> thinning;  // Applied to each process as it is read.
+
+ private:
+  // For on_progress.
+  std::map<std::filesystem::path, uint64_t> bytes_before_;
+  uint64_t bytes_ = 0;
 };
 
 }  // namespace floatscope

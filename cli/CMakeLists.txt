@@ -37,17 +37,22 @@ add_executable(floatscope
   fix.cc
   forecast.cc
   installation.cc
+  jobs.cc
   layers.cc
   live.cc
   main.cc
   ops.cc
   reading.cc
+  record.cc
+  recording.cc
   report.cc
   run.cc
   run_folders.cc
   selecting.cc
+  size_limit.cc
   tracing.cc
-  watchdog.cc)
+  watchdog.cc
+  witness.cc)
 target_include_directories(floatscope SYSTEM PRIVATE ${TOML11_INCLUDE_DIR})
 target_link_libraries(floatscope PRIVATE
   floatscope_formats floatscope_fixer floatscope_cuda_images floatscope_kernels CLI11::CLI11)

@@ -9,6 +9,7 @@
 #include "cli/files/baseline_file.h"
 #include "cli/files/settings.h"
 #include "cli/formats/formats.h"
+#include "cli/jobs.h"
 #include "cli/reading.h"
 #include "cli/tracing.h"
 #include "tracer/wire/channel.h"
@@ -63,6 +64,7 @@ absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions opt
   const absl::StatusOr<Traced> traced = Trace(options, color);
   dup2(own_output.get(), STDOUT_FILENO);
   if (!traced.ok()) return traced.status();
+  AwaitOtherNodes(traced->own_file, std::chrono::minutes(2));
   ShowProgressOfReads();
   return traced->folder;
 }

@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
+#include <optional>
+#include <span>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "tracer/recorder/subprocess.h"
@@ -18,24 +20,26 @@
 namespace floatscope::cli {
 namespace {
 
-constexpr std::array kForwarded = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM};
+constexpr std::array kForwarded = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                   SIGUSR2, SIGALRM, SIGURG,  SIGXCPU, SIGPWR};
+// For a sender that signals a job's processes one by one, as Slurm and systemd do.
+constexpr auto kTimeToSignalAll = std::chrono::milliseconds(50);
 
-std::atomic<pid_t> running_child;
+sigset_t SetOf(std::span<const int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
 
-void Forward(int signal, siginfo_t* info, void* /*context*/) {
-  const int saved_errno = errno;
-  const pid_t child = running_child;
-  // The terminal signals the whole process group, so the command has this one already. Only a
-  // hang-up goes to the session's leader alone.
-  const bool from_terminal = info->si_code == SI_KERNEL && signal != SIGALRM &&
-                             (signal != SIGHUP || getsid(0) != getpid());
-  if (child == 0) {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
-  } else if (!from_terminal && info->si_pid != child) {
-    kill(child, signal);
+void DiscardPending(std::span<const int> signals) {
+  const sigset_t set = SetOf(signals);
+  for (const timespec at_once{}; sigtimedwait(&set, nullptr, &at_once) > 0;) {
   }
-  errno = saved_errno;
+}
+
+Ending EndingOf(int status) {
+  return WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0};
 }
 
 absl::Status CannotRun(const std::string& name, int error) {
@@ -78,12 +82,12 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command,
   wire::Descriptor errors_in_child(ends[1]);
 
   // Held back until they can be forwarded. The command inherits the dispositions that we did.
-  sigset_t held;
+  sigset_t held = SetOf(kForwarded);
   sigset_t before;
-  sigemptyset(&held);
-  for (const int signal : kForwarded) sigaddset(&held, signal);
+  sigaddset(&held, SIGCHLD);
   sigprocmask(SIG_BLOCK, &held, &before);
   const auto on_child_exit = std::signal(SIGCHLD, SIG_DFL);  // If ignored, the status is lost.
+  Witness witness(command);
 
   const pid_t pid = fork();
   if (pid == 0) {
@@ -96,15 +100,9 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command,
   }
   if (pid < 0) return cannot_start();
 
-  running_child = pid;
-  struct sigaction action {};
-  action.sa_sigaction = Forward;
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
-  for (const int signal : kForwarded) sigaction(signal, &action, nullptr);
   // A closed pipe or a file size limit must end the report or the trace, not the wrapper.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  sigprocmask(SIG_SETMASK, &before, nullptr);
 
   errors_in_child = wire::Descriptor();
   int error = 0;
@@ -115,25 +113,70 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& command,
   const wire::Descriptor null(open("/dev/null", O_RDWR | O_CLOEXEC));
   dup2(null.get(), STDIN_FILENO);
   dup2(null.get(), STDOUT_FILENO);
-  return Child(pid);
+  return Child(pid, std::move(witness), before);
 }
 
-std::optional<Ending> Child::TryWait() {
-  int status = 0;
-  if (!ending_ && waitpid(pid_, &status, WNOHANG) == pid_) {
-    running_child = 0;
-    ending_ = WIFSIGNALED(status) ? Ending{0, WTERMSIG(status)} : Ending{WEXITSTATUS(status), 0};
+Ending Child::Wait(absl::FunctionRef<void(pid_t, Ending)> on_other) {
+  sigset_t awaited = SetOf(kForwarded);
+  sigaddset(&awaited, SIGCHLD);
+  std::optional<Ending> ending;
+  while (!ending) {
+    siginfo_t signal{};
+    if (sigwaitinfo(&awaited, &signal) > 0 && signal.si_signo != SIGCHLD) PassOn(signal);
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      pid == pid_ ? void(ending = EndingOf(status)) : on_other(pid, EndingOf(status));
+    }
   }
-  return ending_;
+  witness_.Dismiss();
+  DiscardPending(kForwarded);
+  sigprocmask(SIG_SETMASK, &mask_, nullptr);
+  return *ending;
+}
+
+void Child::PassOn(const siginfo_t& signal) {
+  const int number = signal.si_signo;
+  const bool from_kernel = signal.si_code == SI_KERNEL;
+  // The terminal signals the whole process group. Only a hang-up goes to the session's leader
+  // alone.
+  bool sent_to_all = from_kernel ? number == SIGINT || number == SIGQUIT ||
+                                       (number == SIGHUP && getsid(0) != getpid())
+                                 : witness_.Got(number, signal.si_pid);
+  if (!from_kernel && signal.si_pid == pid_) return;
+  if (!from_kernel && !sent_to_all) {
+    std::this_thread::sleep_for(kTimeToSignalAll);
+    sent_to_all = witness_.Got(number, signal.si_pid);
+    if (sent_to_all) DiscardPending({&number, 1});  // timeout(1) signals its child, then the group.
+  }
+  if (!sent_to_all || getpgid(pid_) != getpgrp()) kill(pid_, number);
+}
+
+void OutliveSignals() {
+  // Not SIG_IGN, which a compiler that it starts would inherit.
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) {};
+  action.sa_flags = SA_RESTART;
+  for (const int signal : kForwarded) sigaction(signal, &action, nullptr);
+  const sigset_t none = SetOf({});
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+Ending AwaitHelper(pid_t pid) {
+  int status = 0;
+  do {
+    kill(pid, SIGCONT);
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, WUNTRACED)) < 0) return {kOwnFailure};
+  } while (WIFSTOPPED(status));
+  return EndingOf(status);
 }
 
 int Mirror(Ending ending) {
   if (ending.signal == 0) return ending.exit_status;
   const rlimit no_core{};  // Ours could take the place of the command's.
   setrlimit(RLIMIT_CORE, &no_core);
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, ending.signal);
+  const sigset_t only = SetOf({&ending.signal, 1});
   std::signal(ending.signal, SIG_DFL);
   sigprocmask(SIG_UNBLOCK, &only, nullptr);
   std::raise(ending.signal);

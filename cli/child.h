@@ -3,12 +3,14 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "cli/witness.h"
 
 namespace floatscope::cli {
 
@@ -30,22 +32,31 @@ int ExitStatusOf(const absl::Status& failure);
 
 class Child {
  public:
-  // `variables` are set for the command alone. Call it once, and before any thread exists.
+  // `variables` are set for the command alone. Call it once, and before any thread exists. Signals
+  // are held back from here on, for Wait.
   static absl::StatusOr<Child> Start(const std::vector<std::string>& command,
                                      const std::map<std::string, std::string>& variables);
 
-  // Empty while it runs.
-  std::optional<Ending> TryWait();
+  // Passes signals on until it ends. `on_other` hears of this process's other children that do.
+  Ending Wait(absl::FunctionRef<void(pid_t, Ending)> on_other);
 
-  // 0 once it has ended.
-  pid_t pid() const { return ending_ ? 0 : pid_; }
+  pid_t pid() const { return pid_; }
 
  private:
-  explicit Child(pid_t pid) : pid_(pid) {}
+  Child(pid_t pid, Witness witness, const sigset_t& mask)
+      : pid_(pid), witness_(std::move(witness)), mask_(mask) {}
+  void PassOn(const siginfo_t& signal);
 
   pid_t pid_;
-  std::optional<Ending> ending_;
+  Witness witness_;
+  sigset_t mask_;  // As it was before.
 };
+
+// For a helper process: a signal that is meant for the command does not end it.
+void OutliveSignals();
+
+// Waits for one to end, and wakes it if it is stopped.
+Ending AwaitHelper(pid_t pid);
 
 // Dies of the same signal, or returns the status to exit with.
 int Mirror(Ending ending);

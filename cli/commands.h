@@ -23,9 +23,15 @@ struct RunOptions {
   std::string steps = ":";
   std::string plan;
   std::optional<uint32_t> max_steps;
+  std::string run_id;
+  std::string max_trace_size = "1GB";
 };
 // Returns the status to exit with.
 int RunCommand(const RunOptions& options, ColorChoice color);
+
+// The recorder of a `floatscope.trace()` block in the parent process. It writes the socket's name,
+// the sampling and the probe's path, each with a zero byte, and ends at a line "STATUS SIGNAL".
+absl::Status RecordCommand(const RunOptions& options);
 
 struct FixOptions {
   std::vector<std::string> command;

@@ -13,11 +13,11 @@ absl::StatusOr<Installation> Installation::Find() {
         absl::StrCat("cannot read /proc/self/exe: ", error.message(), "; mount /proc"));
   }
   const fs::path folder = executable.parent_path().parent_path() / FLOATSCOPE_PRIVATE_DIR;
-  Installation found{executable, folder / "libfloatscope_preload.so", folder / "adapter",
-                     folder / "libfloatscope_overlay.so", folder / "rewrite"};
-  for (const fs::path& file :
-       {found.preload, found.overlay, found.rewriter / "__main__.py",
-        folder / "libfloatscope_probe.so", found.adapter_sources / "tracer/torch/adapter.cc"}) {
+  Installation found{executable,         folder / "libfloatscope_preload.so",
+                     folder / "adapter", folder / "libfloatscope_overlay.so",
+                     folder / "rewrite", folder / "libfloatscope_probe.so"};
+  for (const fs::path& file : {found.preload, found.overlay, found.rewriter / "__main__.py",
+                               found.probe, found.adapter_sources / "tracer/torch/adapter.cc"}) {
     if (!fs::exists(file, error)) {
       return absl::NotFoundError(absl::StrCat(file.string(), " is missing; reinstall floatscope"));
     }

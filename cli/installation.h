@@ -16,6 +16,7 @@ struct Installation {
   std::filesystem::path adapter_sources;
   std::filesystem::path overlay;
   std::filesystem::path rewriter;
+  std::filesystem::path probe;
 };
 
 }  // namespace floatscope::cli

@@ -1,8 +1,13 @@
 #include "cli/live.h"
 
+#include <malloc.h>
+
+#include <bit>
+
 #include "absl/strings/str_cat.h"
 #include "analyzers/diagnose.h"
 #include "analyzers/kinds/kinds.h"
+#include "analyzers/run.h"
 #include "cli/formats/formats.h"
 
 namespace floatscope::cli {
@@ -18,6 +23,23 @@ constexpr size_t kMostAnnounced = 5;
 bool IsCertainAtOnce(const report::Finding& finding) {
   return IsError(finding) && finding.kind() != kUnseenOrigin.name &&
          !finding.op().starts_with("c10d::");
+}
+
+// With old history thinned as it is read, so that the recorder's memory does not grow with the run.
+absl::StatusOr<report::Report> DiagnoseLightly(const std::vector<std::filesystem::path>& files,
+                                               uint32_t steps) {
+  constexpr uint32_t kRecentSteps = 512;
+  constexpr uint32_t kOldSteps = 1024;
+  constexpr uint32_t kOldWindows = 64;
+  absl::StatusOr<Run> run = Run::OfFiles(files);
+  if (run.ok() && steps > kRecentSteps) {
+    run->thinning = {.recent_step = steps - kRecentSteps,
+                     .stride = std::bit_ceil(steps / kOldSteps),
+                     .window_steps = std::bit_ceil(steps / kOldWindows)};
+  }
+  absl::StatusOr<report::Report> report = Diagnose(std::move(run));
+  malloc_trim(0);
+  return report;
 }
 
 }  // namespace
@@ -40,7 +62,9 @@ void LiveDiagnosis::Poll() {
   events_ = recorder_.events();
   steps_ = recorder_.steps();
   started_ = now;
-  diagnosis_ = std::async(std::launch::async, [this] { return Diagnose(folder_); });
+  std::vector<std::filesystem::path> files = recorder_.process_files();
+  files.push_back(recorder_.own_file());
+  diagnosis_ = std::async(std::launch::async, DiagnoseLightly, std::move(files), steps_);
 }
 
 void LiveDiagnosis::Announce(const report::Report& report) {
@@ -56,7 +80,8 @@ void LiveDiagnosis::Announce(const report::Report& report) {
       seen_last_.insert(key);
     } else {
       announced_.insert(key);
-      Interject("floatscope found " + FindingAsText(finding, report.ranks() > 1, false, palette_));
+      Interject("floatscope found " +
+                FindingAsText(finding, report.ranks() > 1 || finding.rank() != 0, false, palette_));
     }
     if (IsError(finding)) break;  // The root cause.
   }

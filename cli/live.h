@@ -1,4 +1,4 @@
-// Diagnoses a run while it goes on, and prints each finding once it is certain.
+// Diagnoses this node's part of a run while it goes on, and prints each finding once it is certain.
 #pragma once
 
 #include <chrono>
@@ -13,8 +13,7 @@ namespace floatscope::cli {
 
 class LiveDiagnosis {
  public:
-  LiveDiagnosis(Recorder& recorder, std::filesystem::path folder, Palette palette)
-      : recorder_(recorder), folder_(std::move(folder)), palette_(palette) {}
+  LiveDiagnosis(Recorder& recorder, Palette palette) : recorder_(recorder), palette_(palette) {}
 
   // Never waits: the analysis has its own thread, so that the rings go on being drained.
   void Poll();
@@ -27,7 +26,6 @@ class LiveDiagnosis {
   void Announce(const report::Report& report);
 
   Recorder& recorder_;
-  std::filesystem::path folder_;
   Palette palette_;
   std::future<absl::StatusOr<report::Report>> diagnosis_;
   Clock::time_point started_ = Clock::now();

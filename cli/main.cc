@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "cli/child.h"
 #include "cli/commands.h"
+#include "cli/witness.h"
 
 namespace floatscope::cli {
 namespace {
@@ -21,6 +22,9 @@ void OccupyClosedStreams() {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDONLY | O_CLOEXEC);
   }
 }
+
+// An unset variable in a script must not pass for a choice.
+std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 void AddColor(CLI::App& app, std::string& color) {
   app.add_option("--color", color, "auto follows NO_COLOR and the terminal")
@@ -65,6 +69,12 @@ void AddTracing(CLI::App& app, RunOptions& options) {
       ->option_text("N");
   app.add_option("--steps", options.steps, "Scan from step A up to, but not including, B")
       ->option_text("A:B");
+  app.add_option("--max-trace-size", options.max_trace_size,
+                 "Thin old history beyond this (default: 1GB)")
+      ->option_text("SIZE");
+  app.add_option("--run-id", options.run_id, "Join the other nodes of this job in one folder")
+      ->check(RefuseEmpty)
+      ->option_text("ID");
   app.add_flag("--eager", options.eager, "Turn torch.compile off, to see inside compiled regions");
   app.add_flag("--no-cupti", options.no_cupti, "Leave CUPTI to other tools; kernels get no names");
 }
@@ -108,9 +118,6 @@ CLI::App* AddReader(CLI::App& app, const char* name, const char* description,
   AddOutput(*reader, formats, options);
   return reader;
 }
-
-// An unset variable in a script must not pass for a choice.
-std::string RefuseEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 void AddBits(CLI::App& app, const char* name, std::optional<double>& bits,
              const char* description) {
@@ -255,6 +262,10 @@ int Main(std::vector<std::string> words) {
 
   CLI::App* run = AddRun(app, run_options);
   actions[run] = [&] { return RunCommand(run_options, color); };
+  CLI::App* record = app.add_subcommand("record", "For the Python package")->group("");
+  record->add_option("--output", run_options.folder)->required();
+  AddTracing(*record, run_options);
+  actions[record] = [&] { return ExitStatus(RecordCommand(run_options)); };
   CLI::App* fix = AddFix(app, fix_options);
   actions[fix] = [&] { return FixCommand(fix_options, color); };
   actions[AddReader(app, "report", "Print a trace's findings", kReportFormats, reading)] = [&] {
@@ -325,7 +336,8 @@ int Main(std::vector<std::string> words) {
     if (!command.ok()) return refuse(std::string(command.status().message()));
     run_options.command = fix_options.command = *command;
   } else if (chosen == check) {
-    for (const char* name : {"--force", "--every", "--steps", "--eager", "--no-cupti"}) {
+    for (const char* name : {"--force", "--every", "--steps", "--eager", "--no-cupti",
+                             "--max-trace-size", "--run-id"}) {
       if (check->count(name) != 0) return refuse(name + std::string(" needs a command, after --"));
     }
   }
@@ -336,6 +348,8 @@ int Main(std::vector<std::string> words) {
 }  // namespace floatscope::cli
 
 int main(int argc, char** argv) {
+  if (argc > 0 && std::string_view(argv[0]) == floatscope::cli::Witness::kName)
+    return floatscope::cli::Witness::Main();
   floatscope::cli::OccupyClosedStreams();
   try {
     return floatscope::cli::Main({argv + 1, argv + argc});

@@ -4,10 +4,26 @@
 
 #include "analyzers/diagnose.h"
 #include "cli/formats/formats.h"
+#include "cli/jobs.h"
 #include "cli/reading.h"
 #include "cli/tracing.h"
 
 namespace floatscope::cli {
+namespace {
+
+void PrintDiagnosis(const Traced& traced, ColorChoice color) {
+  if (!AwaitOtherNodes(traced.own_file, std::chrono::seconds(10))) {
+    return Say("the last node to end reports for all; so does `floatscope report " +
+               ShellWord(traced.folder) + "`");
+  }
+  ShowProgressOfReads();
+  const absl::StatusOr<report::Report> report = Diagnose(traced.folder);
+  if (!report.ok()) return Say(std::string(report.status().message()));
+  const std::string text = ReportAsText(*report, traced.folder, Palette(color, STDERR_FILENO));
+  std::fprintf(stderr, "\n%s", text.c_str());
+}
+
+}  // namespace
 
 int RunCommand(const RunOptions& options, ColorChoice color) {
   const absl::StatusOr<Traced> traced = Trace(options, color);
@@ -15,13 +31,10 @@ int RunCommand(const RunOptions& options, ColorChoice color) {
     Say(std::string(traced.status().message()));
     return ExitStatusOf(traced.status());
   }
-  ShowProgressOfReads();
-  const absl::StatusOr<report::Report> report = Diagnose(traced->folder);
-  if (report.ok()) {
-    const std::string text = ReportAsText(*report, traced->folder, Palette(color, STDERR_FILENO));
-    std::fprintf(stderr, "\n%s", text.c_str());
-  } else {
-    Say(std::string(report.status().message()));
+  try {
+    PrintDiagnosis(*traced, color);
+  } catch (const std::exception& error) {  // The status is the command's all the same.
+    Say(error.what());
   }
   return traced->stopped ? 1 : Mirror(traced->ending);
 }

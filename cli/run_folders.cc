@@ -26,9 +26,15 @@ fs::path LatestNote() {
 
 }  // namespace
 
+fs::path RunsFolder() {
+  std::error_code ignored;
+  if (fs::create_directory(kRuns, ignored)) std::ofstream(fs::path(kRuns) / ".gitignore") << "*\n";
+  return kRuns;
+}
+
 absl::StatusOr<fs::path> NewRunFolder() {
   std::error_code error;
-  if (fs::create_directory(kRuns, error)) std::ofstream(fs::path(kRuns) / ".gitignore") << "*\n";
+  if (!fs::exists(RunsFolder(), error)) fs::create_directory(kRuns, error);  // For the reason.
   const std::string time = absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
   for (int attempt = 1; !error; ++attempt) {
     const fs::path folder =

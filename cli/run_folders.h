@@ -10,6 +10,9 @@ namespace floatscope::cli {
 // A new, empty folder under ./floatscope-runs.
 absl::StatusOr<std::filesystem::path> NewRunFolder();
 
+// Where the folders of runs go that name none. It is created if need be.
+std::filesystem::path RunsFolder();
+
 // Makes `folder` the latest of the runs started from the working folder.
 void RememberRun(const std::filesystem::path& folder);
 

@@ -1,16 +1,16 @@
 #include "cli/tracing.h"
 
+#include <fcntl.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/installation.h"
 #include "cli/live.h"
+#include "cli/recording.h"
 #include "cli/run_folders.h"
-#include "cli/selecting.h"
 #include "cli/watchdog.h"
 #include "fixer/plan.h"
-#include "proto/trace_folder.h"
 #include "tracer/overlay/variables.h"
 #include "tracer/recorder/adapter_cache.h"
 #include "tracer/recorder/recorder.h"
@@ -20,17 +20,6 @@ namespace floatscope::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-absl::StatusOr<std::string> Sampling(const RunOptions& options) {
-  uint32_t every = 0;
-  if (!absl::SimpleAtoi(options.every, &every) || every == 0) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("--every takes a whole number from 1, not `", options.every, "`"));
-  }
-  const auto steps = StepsIn(options.steps);
-  if (!steps.ok()) return steps.status();
-  return absl::StrCat(every, ":", steps->first, ":", steps->second);
-}
 
 // The loader splits LD_PRELOAD at spaces and colons and expands `$`, and has no way to quote.
 absl::StatusOr<fs::path> PreloadableName(const fs::path& library) {
@@ -49,15 +38,6 @@ absl::StatusOr<fs::path> PreloadableName(const fs::path& library) {
                    "; set FLOATSCOPE_CACHE_DIR to a path with no space, colon or dollar sign"));
 }
 
-absl::StatusOr<fs::path> PrepareFolder(const RunOptions& options) {
-  absl::StatusOr<fs::path> folder = options.folder.empty() ? NewRunFolder() : options.folder;
-  const absl::Status status =
-      folder.ok() ? PrepareTraceFolder(*folder, options.force) : folder.status();
-  if (status.ok()) return folder;
-  return absl::Status(status.code(), absl::StrCat(status.message(), "; ", options.folder_option,
-                                                  " chooses another folder"));
-}
-
 absl::StatusOr<fixer::Texts> EditedTexts(const RunOptions& options) {
   if (options.plan.empty()) return fixer::Texts();
   const absl::StatusOr<plan::Plan> plan = fixer::ReadPlan(options.plan);
@@ -68,29 +48,13 @@ absl::StatusOr<fixer::Texts> EditedTexts(const RunOptions& options) {
                                                  " files at most; apply its patch instead"));
 }
 
-// They stay beside the trace, whose line numbers are theirs.
-absl::StatusOr<EditedFiles> WriteCopies(const fixer::Texts& texts, const fs::path& folder) {
-  EditedFiles copies;
-  for (const auto& [file, text] : texts) {
-    const fs::path copy =
-        fs::absolute(folder / absl::StrCat("edited-", copies.size(), "-",
-                                           fs::path(file).filename().string(), ".txt"));
-    if (const absl::Status written = WriteResult(text, copy); !written.ok()) return written;
-    copies[fs::absolute(file)] = copy;
-  }
-  return copies;
-}
-
 struct Prepared {
-  fs::path folder;
+  Recording recording;
   std::map<std::string, std::string> variables;
-  std::unique_ptr<Recorder> recorder;
 };
 
 // The folder comes last, so that a refusal leaves an old trace as it was.
 absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
-  const absl::StatusOr<std::string> sampling = Sampling(options);
-  if (!sampling.ok()) return sampling.status();
   const absl::StatusOr<Installation> installation = Installation::Find();
   if (!installation.ok()) return installation.status();
   const absl::StatusOr<fs::path> preload = PreloadableName(installation->preload);
@@ -100,67 +64,107 @@ absl::StatusOr<Prepared> Prepare(const RunOptions& options) {
   const absl::StatusOr<fs::path> overlay =
       texts->empty() ? fs::path() : PreloadableName(installation->overlay);
   if (!overlay.ok()) return overlay.status();
-  const absl::StatusOr<fs::path> folder = PrepareFolder(options);
-  if (!folder.ok()) return folder.status();
-  const absl::StatusOr<EditedFiles> copies = WriteCopies(*texts, *folder);
-  if (!copies.ok()) return copies.status();
-
-  trace::Command command;
-  for (const std::string& word : options.command) command.add_arguments(ValidUtf8(word));
-  std::error_code ignored;
-  command.set_working_directory(ValidUtf8(fs::current_path(ignored).string()));
-  command.set_floatscope_version(FLOATSCOPE_VERSION);
-  const auto say = [](const std::string& message) {
-    IsScreen(STDERR_FILENO) ? Interject("floatscope: " + Printable(message) + "\n") : Say(message);
-  };
-  auto recorder = Recorder::Start({*folder, installation->adapter_sources, command, say, *copies});
-  if (!recorder.ok()) return recorder.status();
+  absl::StatusOr<Recording> recording =
+      Recording::Start(options, JobOf(options), *installation, *texts);
+  if (!recording.ok()) return recording.status();
 
   // After the user's own, some of which must come first: a sanitizer, an allocator.
   const char* others = std::getenv("LD_PRELOAD");
   std::map<std::string, std::string> variables = {
       {"LD_PRELOAD",
        absl::StrCat(others != nullptr ? absl::StrCat(others, ":") : "", preload->string())},
-      {wire::kSocketVariable, (*recorder)->socket_name()},
-      {wire::kSamplingVariable, *sampling}};
-  if (!copies->empty()) absl::StrAppend(&variables["LD_PRELOAD"], ":", overlay->string());
-  for (int number = 0; const auto& [original, copy] : *copies) {
+      {wire::kSocketVariable, recording->recorder->socket_name()},
+      {wire::kSamplingVariable, recording->sampling}};
+  if (!texts->empty()) absl::StrAppend(&variables["LD_PRELOAD"], ":", overlay->string());
+  for (int number = 0; const auto& [original, copy] : recording->copies) {
     variables[absl::StrCat(overlay::kOriginalVariable, number)] = original;
     variables[absl::StrCat(overlay::kCopyVariable, number++)] = copy;
   }
   if (options.eager) variables["TORCHDYNAMO_DISABLE"] = "1";
   if (options.no_cupti) variables[wire::kNoCuptiVariable] = "1";
-  return Prepared{*folder, variables, *std::move(recorder)};
+  return Prepared{*std::move(recording), variables};
+}
+
+// How the recorder's process ends, unless something befalls it.
+constexpr int kRecorded = 0;
+constexpr int kRecordedAndStopped = 1;
+
+[[noreturn]] void BeRecorder(Recording& recording, const RunOptions& options, Palette palette,
+                             pid_t command, EndingSource ending) {
+  prctl(PR_SET_NAME, "floatscope-rec");
+  OutliveSignals();
+  try {
+    Recorder& recorder = *recording.recorder;
+    LiveDiagnosis live(recorder, palette);
+    Watchdog watchdog(recorder);
+    uint32_t most_steps = 0;
+    recording.Serve(ending, [&](bool ended) {
+      live.Poll();
+      most_steps = std::max(most_steps, recorder.steps());
+      const pid_t target = ended ? 0 : command;
+      if (options.max_steps && most_steps >= *options.max_steps)
+        watchdog.Stop(target, "--max-steps");
+      if (options.stop_on_error && live.found_error()) watchdog.Stop(target, "--stop-on-error");
+      return watchdog.has_stopped_it() && !recorder.RunningProcesses().empty();
+    });
+    _exit(watchdog.has_stopped_it() ? kRecordedAndStopped : kRecorded);
+  } catch (const std::exception& error) {
+    Say(error.what());
+  }
+  _exit(kOwnFailure);
+}
+
+std::string Obituary(Ending ending) {
+  return absl::StrCat(
+      "the recorder ",
+      ending.signal != 0 ? absl::StrCat("was ended by signal ", ending.signal) : "failed",
+      ", so the command went on untraced");
 }
 
 }  // namespace
 
 absl::StatusOr<Traced> Trace(const RunOptions& options, ColorChoice color) {
   if (absl::Status runnable = CheckRunnable(options.command[0]); !runnable.ok()) return runnable;
-  const absl::StatusOr<Prepared> run = Prepare(options);
+  absl::StatusOr<Prepared> run = Prepare(options);
   if (!run.ok()) return absl::UnavailableError(run.status().message());
+  Recorder& recorder = *run->recording.recorder;
   absl::StatusOr<Child> child = Child::Start(options.command, run->variables);
   if (!child.ok()) {
-    run->recorder->Finish(ExitStatusOf(child.status()), 0);
+    recorder.Finish(ExitStatusOf(child.status()), 0);
     return child.status();
   }
-  RememberRun(run->folder);
+  RememberRun(run->recording.folder);
 
-  Recorder& recorder = *run->recorder;
-  LiveDiagnosis live(recorder, run->folder, Palette(color, STDERR_FILENO));
-  Watchdog watchdog(recorder, *child);
-  std::optional<Ending> ending;
-  uint32_t most_steps = 0;
-  while (!ending || (watchdog.has_stopped_it() && !recorder.RunningProcesses().empty())) {
-    recorder.Poll();
-    live.Poll();
-    most_steps = std::max(most_steps, recorder.steps());
-    if (options.max_steps && most_steps >= *options.max_steps) watchdog.Stop("--max-steps");
-    if (options.stop_on_error && live.found_error()) watchdog.Stop("--stop-on-error");
-    ending = child->TryWait();
+  std::array<int, 2> ends = {-1, -1};
+  const pid_t wrapper = getpid();
+  const pid_t helper = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  const wire::Descriptor reader(ends[0]);
+  const wire::Descriptor writer(ends[1]);
+  if (helper == 0) {
+    BeRecorder(run->recording, options, Palette(color, STDERR_FILENO), child->pid(),
+               {reader.get(), wrapper, child->pid()});
   }
-  recorder.Finish(ending->exit_status, ending->signal);
-  return Traced{run->folder, *ending, watchdog.has_stopped_it()};
+  recorder.StopListening();
+
+  std::optional<Ending> of_helper;
+  const auto failed = [&] {
+    return of_helper->signal != 0 || of_helper->exit_status > kRecordedAndStopped;
+  };
+  const auto note = [&](Ending ending) {
+    of_helper = ending;
+    if (failed()) recorder.Report(Obituary(ending));
+  };
+  if (helper < 0) note({kOwnFailure});
+  const Ending ending = child->Wait([&](pid_t pid, Ending other) {
+    if (pid == helper) note(other);
+  });
+  if (!of_helper) {
+    SendEnding(writer.get(), ending);
+    note(AwaitHelper(helper));
+  }
+  if (failed()) recorder.Finish(ending.exit_status, ending.signal);
+  return Traced{run->recording.folder, recorder.own_file(), ending,
+                of_helper->exit_status == kRecordedAndStopped};
 }
 
 }  // namespace floatscope::cli

@@ -1,4 +1,5 @@
-// Runs a command under the tracer, with the recorder in this process.
+// Runs a command under the tracer, with the recorder in a process of its own: whatever
+// becomes of that, the command goes on and its ending is ours.
 #pragma once
 
 #include "cli/child.h"
@@ -8,6 +9,7 @@ namespace floatscope::cli {
 
 struct Traced {
   std::filesystem::path folder;
+  std::filesystem::path own_file;  // The recorder's.
   Ending ending;
   bool stopped;  // By --stop-on-error or --max-steps.
 };

@@ -16,6 +16,8 @@ add_library(floatscope_proto STATIC
   ${generated}/proto/report.pb.cc
   ${generated}/proto/trace.pb.cc
   json.cc
+  soundness.cc
+  thinning.cc
   trace_file.cc
   trace_folder.cc)
 target_include_directories(floatscope_proto SYSTEM PRIVATE ${ZSTD_INCLUDE_DIR})

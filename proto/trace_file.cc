@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cerrno>
 #include <cstring>
@@ -12,6 +14,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "proto/soundness.h"
 
 namespace floatscope {
 namespace {
@@ -21,16 +24,25 @@ static_assert(std::endian::native == std::endian::little, "trace files are littl
 constexpr std::string_view kMagic("FLTSCOPE");
 constexpr size_t kChunkTargetBytes = size_t{1} << 20;
 // No writer makes a larger chunk, so a reader need not allocate for one.
-constexpr size_t kChunkLimitBytes = size_t{1} << 28;
+constexpr size_t kChunkLimitBytes = size_t{1} << 26;
 
 std::string Word(uint32_t value) { return {reinterpret_cast<const char*>(&value), sizeof(value)}; }
 
-// Returns fewer bytes at the end of the file.
+// Returns fewer bytes at the end of the file, and allocates for little more than there are.
 std::string ReadBytes(std::istream& in, size_t count) {
-  std::string bytes(count, '\0');
-  in.read(bytes.data(), static_cast<std::streamsize>(count));
-  bytes.resize(in.gcount());
+  std::string bytes;
+  while (in && bytes.size() < count) {
+    const size_t start = bytes.size();
+    bytes.resize(std::min(count, start + kChunkTargetBytes));
+    in.read(&bytes[start], static_cast<std::streamsize>(bytes.size() - start));
+    bytes.resize(start + in.gcount());
+  }
   return bytes;
+}
+
+absl::Status FileFailure(const char* action, const std::filesystem::path& path) {
+  return absl::UnavailableError(
+      absl::StrCat("cannot ", action, " ", path.string(), ": ", std::strerror(errno)));
 }
 
 bool ReadWord(std::istream& in, uint32_t& value) {
@@ -60,7 +72,7 @@ bool Unpack(const std::string& packed, trace::Chunk& chunk) {
   if (size > kChunkLimitBytes) return false;  // The error codes are huge too.
   std::string plain(size, '\0');
   return ZSTD_decompress(plain.data(), size, packed.data(), packed.size()) == size &&
-         chunk.ParseFromString(plain);
+         chunk.ParseFromString(plain) && std::ranges::all_of(chunk.packets(), IsSound);
 }
 
 }  // namespace
@@ -68,15 +80,19 @@ bool Unpack(const std::string& packed, trace::Chunk& chunk) {
 absl::StatusOr<std::unique_ptr<TraceWriter>> TraceWriter::Create(
     const std::filesystem::path& path) {
   const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (fd < 0) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot create ", path.string(), ": ", std::strerror(errno)));
-  }
+  if (fd < 0) return FileFailure("create", path);
   flock(fd, LOCK_EX | LOCK_NB);  // For IsBeingWritten.
   std::unique_ptr<TraceWriter> writer(new TraceWriter(path, fd));
   writer->Write(std::string(kMagic) + Word(kTraceFormatVersion));
   if (!writer->status_.ok()) return writer->status_;
   return writer;
+}
+
+absl::StatusOr<std::unique_ptr<TraceWriter>> TraceWriter::Open(const std::filesystem::path& path) {
+  const int fd = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  if (fd < 0) return FileFailure("write", path);
+  flock(fd, LOCK_EX | LOCK_NB);
+  return std::unique_ptr<TraceWriter>(new TraceWriter(path, fd));
 }
 
 TraceWriter::~TraceWriter() {
@@ -88,7 +104,7 @@ void TraceWriter::Add(trace::Packet packet) {
   // Serialised messages concatenate, so these add up to one Chunk.
   trace::Chunk chunk;
   *chunk.add_packets() = std::move(packet);
-  if (!chunk.AppendToString(&pending_)) {
+  if (!chunk.AppendToString(&pending_) || pending_.size() > kChunkLimitBytes) {
     status_.Update(absl::OutOfRangeError("a packet is too large for " + path_.string()));
   }
   if (pending_.size() >= kChunkTargetBytes) Flush().IgnoreError();
@@ -104,14 +120,33 @@ absl::Status TraceWriter::Flush() {
   return status_;
 }
 
+absl::Status TraceWriter::ReplaceStart(const std::filesystem::path& start, uint64_t bytes) {
+  if (!status_.ok()) return status_;
+  std::ifstream in(path_, std::ios::binary);
+  if (!in.seekg(static_cast<std::streamoff>(bytes))) return FileFailure("read", path_);
+  const auto opened = Open(start);
+  if (!opened.ok()) return opened.status();
+  TraceWriter& other = **opened;
+  while (in) other.Write(ReadBytes(in, kChunkTargetBytes));
+  if (!other.status_.ok()) return other.status_;
+  if (rename(start.c_str(), path_.c_str()) != 0) return FileFailure("replace", path_);
+  std::swap(fd_, other.fd_);
+  return absl::OkStatus();
+}
+
+void TraceWriter::Reserve(uint64_t bytes) const {
+  fallocate(fd_, FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes));
+}
+
+void TraceWriter::Touch() const { futimens(fd_, nullptr); }
+
 void TraceWriter::Write(const std::string& bytes) {
   for (size_t done = 0; done < bytes.size() && status_.ok();) {
     const ssize_t written = write(fd_, bytes.data() + done, bytes.size() - done);
     if (written >= 0) {
       done += written;
     } else if (errno != EINTR) {
-      status_ = absl::UnavailableError(
-          absl::StrCat("cannot write ", path_.string(), ": ", std::strerror(errno)));
+      status_ = FileFailure("write", path_);
     }
   }
 }
@@ -121,18 +156,23 @@ absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
                                           size_t max_chunks,
                                           const std::function<void(uint64_t)>& on_bytes_read) {
   std::ifstream in(path, std::ios::binary);
-  if (!in) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot read ", path.string(), ": ", std::strerror(errno)));
-  }
+  if (!in) return FileFailure("read", path);
+  return ReadTraceStream(in, path.string(), visit, max_chunks, on_bytes_read);
+}
+
+absl::StatusOr<ReadOutcome> ReadTraceStream(std::istream& in, const std::string& name,
+                                            absl::FunctionRef<void(trace::Packet&)> visit,
+                                            size_t max_chunks,
+                                            const std::function<void(uint64_t)>& on_bytes_read) {
   if (!kMagic.starts_with(ReadBytes(in, kMagic.size()))) {
     return absl::InvalidArgumentError(
-        absl::StrCat(path.string(), " is not a floatscope trace; move it out of the trace folder"));
+        absl::StrCat(name, " is not a floatscope trace; move it out of the trace folder"));
   }
   uint32_t version = 0;
   if (!ReadWord(in, version)) return ReadOutcome{"it is cut within its header"};
-  if (version == 0 || version > kTraceFormatVersion) {
-    return absl::FailedPreconditionError(absl::StrCat(path.string(), " has trace format ", version,
+  if (version == 0) return ReadOutcome{"its header is damaged"};
+  if (version > kTraceFormatVersion) {
+    return absl::FailedPreconditionError(absl::StrCat(name, " has trace format ", version,
                                                       " and this floatscope reads 1 to ",
                                                       kTraceFormatVersion, "; upgrade floatscope"));
   }
@@ -142,13 +182,16 @@ absl::StatusOr<ReadOutcome> ReadTraceFile(const std::filesystem::path& path,
     const ReadOutcome damaged{absl::StrCat("the chunk at byte ", start, " is damaged")};
     uint32_t size = 0;
     if (!ReadWord(in, size)) return cut;
-    if (size > kChunkLimitBytes) return damaged;
+    if (size > kChunkLimitBytes) {
+      return ReadOutcome{absl::StrCat("the chunk at byte ", start, " claims ", size,
+                                      " bytes, which is more than any can have")};
+    }
     const std::string packed = ReadBytes(in, size);
     if (packed.size() != size) return cut;
     trace::Chunk chunk;
     if (!Unpack(packed, chunk)) return damaged;
     for (trace::Packet& packet : *chunk.mutable_packets()) visit(packet);
-    if (on_bytes_read) on_bytes_read(start + size);
+    if (on_bytes_read) on_bytes_read(start + sizeof(size) + size);
   }
   return ReadOutcome{};
 }

@@ -1,6 +1,9 @@
 #include "proto/trace_folder.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -20,10 +23,16 @@ absl::Status Failure(const char* action, const fs::path& path, const std::error_
 
 }  // namespace
 
-fs::path TraceFilePath(const fs::path& folder, const std::string& host, uint32_t pid,
-                       int64_t start_unix_ms) {
-  return folder / absl::StrCat(absl::StrReplaceAll(host, {{"/", "_"}}), "-", pid, "-",
-                               start_unix_ms, kExtension);
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string TraceFilePrefix() { return absl::StrReplaceAll(HostName(), {{"/", "_"}}) + "-"; }
+
+fs::path TraceFilePath(const fs::path& folder, uint32_t pid, int64_t start_unix_ms) {
+  return folder / absl::StrCat(TraceFilePrefix(), pid, "-", start_unix_ms, kExtension);
 }
 
 absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const fs::path& folder) {
@@ -46,14 +55,16 @@ absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const fs::path& folder) {
   return files;
 }
 
-absl::Status PrepareTraceFolder(const fs::path& folder, bool replace) {
+absl::Status PrepareTraceFolder(const fs::path& folder, bool replace,
+                                const std::function<bool(const std::vector<fs::path>&)>& joins) {
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) return Failure("create the folder", folder, error);
   const auto files = ListTraceFiles(folder);
   if (!files.ok()) return files.status();
+  if (joins && joins(*files)) return absl::OkStatus();
   for (const fs::path& file : *files) {
-    if (!HasTraceMagic(file)) {
+    if (!HasTraceMagic(file) && fs::exists(file, error)) {
       return absl::AlreadyExistsError(
           absl::StrCat(file.string(), " is named like a trace but is not one"));
     }
@@ -63,6 +74,7 @@ absl::Status PrepareTraceFolder(const fs::path& folder, bool replace) {
         absl::StrCat(folder.string(), " already holds a trace, which only --force would replace"));
   }
   for (const fs::path& file : *files) {
+    fs::remove(fs::path(file) += kPartialSuffix, error);
     fs::remove(file, error);
     if (error) return Failure("delete", file, error);
   }

@@ -34,6 +34,7 @@ floatscope_in_process(probe
   probe/scanner.cc
   probe/session.cc
   probe/session_launches.cc
+  probe/session_life.cc
   probe/session_updates.cc
   probe/view.cc
   python/agent.cc
@@ -42,7 +43,8 @@ floatscope_in_process(probe
   python/frames.cc
   python/module_registry.cc
   python/module_tree.cc
-  python/optimizers.cc)
+  python/optimizers.cc
+  python/ranks.cc)
 target_link_libraries(floatscope_probe PRIVATE floatscope_cuda floatscope_wire Threads::Threads)
 
 floatscope_in_process(preload preload/preload.cc preload/yield_cupti.cc)

@@ -41,7 +41,8 @@ std::vector<Stretch> CommonStretches(const Side& a, const Side& b) {
       open.one_scale &= side->scales.At(step) == side->scales.At(open.first);
       ++i;
     }
-    comparable &= in_a.scanned() == in_b.scanned();
+    const bool both_kept = step == open.end && b.facts.trace.steps.contains(step);
+    comparable &= both_kept && in_a.scanned() == in_b.scanned();
     open.same_passes &= in_a.backward_passes() == in_b.backward_passes();
     open.one_scale &= !in_a.skipped() && !in_b.skipped();
     open.end = step + 1;

@@ -70,7 +70,7 @@ std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint3
   for (const Peak& peak : series.windows) {
     if (peak.first_step >= end) break;
     const double share = peak.flushed != 0 ? peak.flushed / peak.expected_nonzero : 0;
-    const bool unscaled = !facts.trace.StepAt(peak.step).has_scale();
+    const bool unscaled = !facts.trace.StepNear(peak.step).has_scale();
     const bool bad = (share >= kLargeShare && peak.max_abs < normal) ||
                      (share >= kNearlyAll && unscaled && peak.max_abs < kBarelyNormal * normal);
     const bool begun = bad || (share >= kFirstSigns && peak.max_abs < normal);
@@ -91,7 +91,7 @@ std::optional<Underflow> Examine(const Facts& facts, const Series& series, uint3
 report::Finding Describe(const Facts& facts, Updates updates, const Underflow& underflow) {
   const trace::Site& site = facts.trace.sites[underflow.series->site];
   const Format& format = FormatOf(underflow.series->dtype);
-  const trace::Step& step = facts.trace.StepAt(underflow.first->step);
+  const trace::Step& step = facts.trace.StepNear(underflow.first->step);
   report::Finding finding = NewFinding(facts, site, "warning", underflow.first->first_step);
   finding.set_kind(std::string(kGradientUnderflow.name));
   finding.set_dtype(NameOf(underflow.series->dtype));

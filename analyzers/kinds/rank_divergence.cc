@@ -34,7 +34,10 @@ What to do
 
 namespace {
 
+constexpr const char* kFromTheStart = " from the start";
 constexpr size_t kSnapshotsAtEachEnd = 3;
+// Ranks that all train something of their own must not fill the memory.
+constexpr size_t kMostGroups = 64;
 
 uint64_t HashOf(const trace::Value& value) {
   const trace::Stats& stats = value.stats();
@@ -59,24 +62,23 @@ bool CameByBroadcast(const Graph& graph, const trace::Value& weight) {
 void Replicas::Add(const Facts& facts, std::span<const KeptUpdate> updates) {
   if (!facts.trace.process.has_rank() || facts.trace.process.world_size() < 2) return;
   std::map<uint32_t, Replica> own;
-  absl::flat_hash_map<const trace::Update*, size_t> indices;
   for (const auto& [number, step] : facts.trace.steps) {
     for (const trace::Update& update : step.updates()) {
-      std::vector<Print>& prints = own[update.optimizer()].prints;
-      indices[&update] = prints.size();
-      prints.push_back({number, update.parameters(), update.fingerprint()});
+      own[update.optimizer()].prints[update.index()] = {number, update.parameters(),
+                                                        update.fingerprint()};
     }
   }
   const bool sharded = std::ranges::any_of(facts.graph.nodes(), [](const Node& node) {
     return node.IsCollective() && node.NameHas({"reduce_scatter", "alltoall"});
   });
+  if (sharded) return;  // Shards are alike too, when they start from a constant.
   for (const KeptUpdate& update : updates) {
     Replica& replica = own[update.summary->optimizer()];
-    const size_t index = indices[update.summary];
-    if (index >= kSnapshotsAtEachEnd && index + kSnapshotsAtEachEnd < replica.prints.size())
+    const size_t index = update.summary->index();
+    if (index >= kSnapshotsAtEachEnd &&
+        index + kSnapshotsAtEachEnd <= replica.prints.rbegin()->first)
       continue;
     replica.place = NewFinding(facts, *update.node->site, "warning", 0);
-    replica.sharded = sharded;
     absl::flat_hash_map<uint32_t, uint64_t> gradients;
     for (const trace::Value& gradient : update.node->op->outputs())
       gradients[gradient.element()] = HashOf(gradient);
@@ -90,8 +92,21 @@ void Replicas::Add(const Facts& facts, std::span<const KeptUpdate> updates) {
     }
   }
   for (auto& [optimizer, replica] : own) {
-    if (replica.snapshots.contains(0)) by_optimizer_[optimizer].push_back(std::move(replica));
+    const trace::Process& process = facts.trace.process;
+    const uint32_t life = lives_[{process.world_size(), optimizer, process.rank()}]++;
+    if (replica.snapshots.contains(0))
+      Place(std::move(replica), leaders_[{process.world_size(), optimizer, life}]);
   }
+}
+
+void Replicas::Place(Replica replica, std::vector<Replica>& leaders) {
+  for (const Replica& leader : leaders) {
+    const std::vector<std::string> names = SharedNames(leader, replica);
+    if (2 * names.size() < replica.snapshots.at(0).size()) continue;
+    if (auto finding = Compare(leader, replica, names)) apart_.push_back(std::move(*finding));
+    return;
+  }
+  if (leaders.size() < kMostGroups) leaders.push_back(std::move(replica));
 }
 
 // The parameters that the two should have in common.
@@ -107,8 +122,7 @@ std::vector<std::string> Replicas::SharedNames(const Replica& a, const Replica& 
       alike.push_back(name);
     }
   }
-  // Shards are alike too when they start from a constant, and separate runs from one seed.
-  if (a.sharded || b.sharded) return {};
+  // Separate runs from one seed are alike too.
   if (a.broadcast || b.broadcast || averaged.size() >= alike.size()) {
     averaged.insert(averaged.end(), alike.begin(), alike.end());
   }
@@ -116,13 +130,15 @@ std::vector<std::string> Replicas::SharedNames(const Replica& a, const Replica& 
 }
 
 std::optional<report::Finding> Replicas::Compare(const Replica& first, const Replica& other,
-                                                 std::span<const std::string> names, uint32_t end) {
+                                                 std::span<const std::string> names) {
   // Whether they differ before each update that can be compared.
   std::map<size_t, bool> differs;
   const bool all_shared = names.size() == first.snapshots.at(0).size();
-  for (size_t i = 0; all_shared && i < std::min(first.prints.size(), other.prints.size()); ++i) {
-    if (first.prints[i].parameters != other.prints[i].parameters) continue;
-    differs[i] = first.prints[i].fingerprint != other.prints[i].fingerprint;
+  for (const auto& [index, mine] : first.prints) {
+    const auto theirs = other.prints.find(index);
+    if (!all_shared || theirs == other.prints.end() || mine.parameters != theirs->second.parameters)
+      continue;
+    differs[index] = mine.fingerprint != theirs->second.fingerprint;
   }
   std::vector<std::string> apart;
   bool gradients_differ = false;
@@ -137,24 +153,25 @@ std::optional<report::Finding> Replicas::Compare(const Replica& first, const Rep
     }
   }
   const auto parted = std::ranges::find_if(differs, [](const auto& entry) { return entry.second; });
-  if (parted == differs.end() || other.prints[parted->first].step > end) return std::nullopt;
+  if (parted == differs.end()) return std::nullopt;
 
   const size_t index = parted->first;
-  const bool exact = index == 0 || differs.contains(index - 1);
+  const bool exact = parted == differs.begin() || differs.contains(index - 1);
   const bool rejoined =
       std::any_of(parted, differs.end(), [](const auto& entry) { return !entry.second; });
   report::Finding finding = other.place;
   finding.clear_op();
   finding.set_kind(std::string(kRankDivergence.name));
-  finding.set_step(other.prints[index - std::min<size_t>(index, 1)].step);
+  finding.set_step(
+      other.prints.at(index != 0 && other.prints.contains(index - 1) ? index - 1 : index).step);
   finding.set_message(absl::StrCat("parameters differed from those of rank ", first.place.rank(),
-                                   index == 0 ? " from the start" : " after the update"));
+                                   index == 0 ? kFromTheStart : " after the update"));
   AddEvidence(finding, "differ", Listed(apart, 3));
   if (!exact) {
     finding.set_confidence("likely");
     AddEvidence(
         finding, "since",
-        absl::StrCat("some step from ", other.prints[std::prev(parted)->first].step, " on"));
+        absl::StrCat("some step from ", other.prints.at(std::prev(parted)->first).step, " on"));
   }
   if (rejoined) {
     finding.set_severity("note");
@@ -176,24 +193,10 @@ std::optional<report::Finding> Replicas::Compare(const Replica& first, const Rep
 
 void Replicas::AddRankDivergence(Findings& findings) const {
   const uint32_t end = StepOfFirstError(findings);
-  for (const auto& [optimizer, unsorted] : by_optimizer_) {
-    std::map<uint32_t, const Replica*> by_rank;
-    for (const Replica& replica : unsorted) by_rank.try_emplace(replica.place.rank(), &replica);
-    // The first of each group of replicas stands for it.
-    std::vector<const Replica*> leaders;
-    for (const auto& [rank, replica] : by_rank) {
-      std::vector<std::string> names;
-      const auto leader =
-          std::ranges::find_if(leaders, [&, own = replica](const Replica* candidate) {
-            names = SharedNames(*candidate, *own);
-            return 2 * names.size() >= own->snapshots.at(0).size();
-          });
-      if (leader == leaders.end()) {
-        leaders.push_back(replica);
-      } else if (auto finding = Compare(**leader, *replica, names, end)) {
-        findings.push_back(std::move(*finding));
-      }
-    }
+  // What parts at an error, or later, follows from it.
+  for (const report::Finding& finding : apart_) {
+    if (finding.step() < end || (end == 0 && finding.message().ends_with(kFromTheStart)))
+      findings.push_back(finding);
   }
 }
 

@@ -1,6 +1,8 @@
-// The one kind that compares ranks. It keeps a little of each, since they are read one at a time.
+// The one kind that compares ranks. They are read one at a time, so it keeps a little of the first
+// of each group of replicas, and compares the others as they come.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "analyzers/findings.h"
@@ -29,17 +31,21 @@ class Replicas {
   // One optimizer's parameters on one rank.
   struct Replica {
     report::Finding place;
-    std::vector<Print> prints;             // Before each update.
+    std::map<size_t, Print> prints;        // Before each update, by its index.
     std::map<size_t, Snapshot> snapshots;  // At a few of them.
     bool broadcast = false;
-    bool sharded = false;
   };
 
   static std::vector<std::string> SharedNames(const Replica& a, const Replica& b);
   static std::optional<report::Finding> Compare(const Replica& first, const Replica& other,
-                                                std::span<const std::string> names, uint32_t end);
+                                                std::span<const std::string> names);
+  void Place(Replica replica, std::vector<Replica>& leaders);
 
-  std::map<uint32_t, std::vector<Replica>> by_optimizer_;
+  // By the world's size, the optimizer, and how many processes of the rank had it before: a
+  // restarted worker is compared with those that were restarted with it.
+  std::map<std::array<uint32_t, 3>, std::vector<Replica>> leaders_;
+  std::map<std::array<uint32_t, 3>, uint32_t> lives_;  // By the same two, and the rank.
+  Findings apart_;
 };
 
 }  // namespace floatscope

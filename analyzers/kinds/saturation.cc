@@ -135,7 +135,7 @@ const Node& ForwardOf(const Facts& facts, const Node& node) {
 }
 
 double ScaleAt(const Facts& facts, uint32_t step) {
-  return facts.trace.StepAt(step).has_scale() ? facts.trace.StepAt(step).scale() : 1;
+  return facts.trace.StepNear(step).has_scale() ? facts.trace.StepNear(step).scale() : 1;
 }
 
 // False unless narrow probabilities have saturated in `node`, a binary_cross_entropy or its

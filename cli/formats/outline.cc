@@ -79,11 +79,14 @@ std::string CheckedLine(const report::Report& report) {
                     Counted(report.steps(), "step"));
   }
   if (report.ranks() > 1) absl::StrAppend(&text, " on ", Counted(report.ranks(), "rank"));
+  if (coverage.restarts() != 0)
+    absl::StrAppend(&text, ", with ", Counted(coverage.restarts(), "restart"));
   if (coverage.skipped_updates() != 0) {
     absl::StrAppend(&text, "; the scaler skipped ", Counted(coverage.skipped_updates(), "update"));
   }
   if (report.running()) return text + ", so far";
-  return text + (report.complete() ? "; nothing was dropped" : "; the trace is incomplete");
+  if (!report.complete()) return text + "; the trace is incomplete";
+  return text + (coverage.thinned() ? "; old history was thinned" : "; nothing was dropped");
 }
 
 }  // namespace
@@ -154,6 +157,7 @@ std::string NextCommand(const report::Report& report, const std::filesystem::pat
   if (report.has_forecast() || report.has_diff() || report.check().verdict() == "passed") return "";
   if (report.coverage().tensors() == 0) return "floatscope doctor";
   if (!report.findings().empty() && report.findings(0).severity() != "note" &&
+      !report.command().empty() &&
       std::ranges::any_of(report.findings(0).fixes(),
                           [](auto& fix) { return !fix.recipes().empty(); }) &&
       report.findings(0).source().file().ends_with(".py")) {

@@ -15,7 +15,10 @@ C_RUNTIME = {"libc", "libdl", "libpthread", "ld-linux-x86-64", "ld-linux-aarch64
 ALLOWED = {
     "overlay": ({"open", "open64", "fopen", "fopen64"}, C_RUNTIME),
     "preload": ({"cuptiSubscribe", "cuptiSubscribe_v2"}, C_RUNTIME),
-    "probe": ({"floatscope_attach", "floatscope_yield_cupti"}, C_RUNTIME | {"libm", "libgcc_s"}),
+    "probe": (
+        {f"floatscope_{name}" for name in ("attach", "begin_block", "end_block", "yield_cupti")},
+        C_RUNTIME | {"libm", "libgcc_s"},
+    ),
     "adapter": (
         {"floatscope_install"},
         C_RUNTIME | {"libm", "libgcc_s", "libstdc++", "libtorch_cpu", "libc10"},
@@ -83,16 +86,24 @@ def test_without_an_adapter_the_command_still_runs(floatscope, python, env, advi
     assert not traced.report["complete"]
 
 
-def test_a_torch_without_headers_is_explained(floatscope):
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [(None, "headers are not installed"), ("2.3.1", "torch 2.3.1 is not supported; use 2.4")],
+)
+def test_a_torch_that_cannot_be_traced_is_explained(floatscope, version, message):
+    if version:
+        floatscope.write("include/ATen/record_function.h", "")
+        floatscope.write("include/torch/headeronly/version.h", f'#define TORCH_VERSION "{version}"')
+    (floatscope.folder / "lib").mkdir()
     floatscope.write("empty.cc", "")
     floatscope.write("main.cc", "int main() { return 3; }")
-    floatscope.succeed("c++", "-shared", "empty.cc", "-o", "libtorch_cpu.so")
-    link = ["-Wl,--no-as-needed", "-L.", "-ltorch_cpu", "-Wl,-rpath,$ORIGIN"]
+    floatscope.succeed("c++", "-shared", "empty.cc", "-o", "lib/libtorch_cpu.so")
+    link = ["-Wl,--no-as-needed", "-Llib", "-ltorch_cpu", "-Wl,-rpath,$ORIGIN/lib"]
     floatscope.succeed("c++", "main.cc", *link, "-o", "program")
     traced = floatscope.trace("./program")
     assert traced.status == 3
-    assert "headers are not installed" in traced.stderr
-    assert "pip install" in traced.stderr
+    assert [message in spot for spot in traced.report["coverage"]["blind_spots"]] == [True]
+    assert version or "pip install" in traced.stderr
 
 
 def test_a_run_that_nothing_attached_to_is_not_called_clean(floatscope, python):

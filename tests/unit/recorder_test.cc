@@ -50,7 +50,7 @@ class Recording final : public PacketSink {
     return trace_;
   }
 
-  ProcessLog log{*this, "host", 1};
+  ProcessLog log{*this, {}};
   std::vector<std::vector<std::byte>> first_records;
 
  private:
@@ -178,7 +178,7 @@ TEST_CASE("records that the program overwrote are refused or survived") {
     std::vector<std::byte>& victim = records[random() % records.size()];
     victim[random() % victim.size()] = static_cast<std::byte>(random());
     Recording sink;
-    ProcessLog log(sink, "host", 1);
+    ProcessLog log(sink, {});
     const auto consume = [&](const auto& record) { return log.Consume(record); };
     refused += std::all_of(records.begin(), records.end(), consume) ? 0 : 1;
     log.Finish(0);

@@ -12,8 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kHeaderBytes = 12;
-
 // Steps 0 to 5, two a chunk.
 std::string WriteSample(const fs::path& path) {
   const auto writer = TraceWriter::Create(path).value();
@@ -61,7 +59,7 @@ TEST_CASE("a flipped bit never yields a wrong packet or a silent loss") {
   const TemporaryFolder folder;
   const fs::path path = folder.path() / "a.fstrace";
   const std::string bytes = WriteSample(path);
-  for (size_t bit = 8 * kHeaderBytes; bit < 8 * bytes.size(); ++bit) {
+  for (size_t bit = 8 * kTraceHeaderBytes; bit < 8 * bytes.size(); ++bit) {
     std::string flipped = bytes;
     flipped[bit / 8] = static_cast<char>(flipped[bit / 8] ^ (1 << bit % 8));
     const Reading reading = Read(path, flipped);
@@ -83,7 +81,7 @@ TEST_CASE("a foreign file and a newer format are refused by name") {
 
 TEST_CASE("replacing a trace takes consent and deletes nothing else") {
   const TemporaryFolder folder;
-  const fs::path trace = TraceFilePath(folder.path(), "node", 7, 1000);
+  const fs::path trace = TraceFilePath(folder.path(), 7, 1000);
   WriteSample(trace);
   std::ofstream(folder.path() / "notes.txt") << "mine";
   CHECK_THAT(PrepareTraceFolder(folder.path(), false).ToString(), HasText("--force"));

@@ -20,7 +20,7 @@ struct LaunchHooks {
 // Uses the libcupti that the program has loaded. Returns why it could not, if so.
 std::optional<std::string> WatchLaunches(LaunchHooks hooks);
 
-// Gives up the subscription for good. Returns true if there was one.
+// Gives up the subscription. Returns true if there was one.
 bool StopWatchingLaunches();
 
 }  // namespace floatscope::cuda

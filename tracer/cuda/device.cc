@@ -80,10 +80,22 @@ class OpenDevice final : public Device {
     const BesideCaptures relaxed(driver_);
     const InContext current(driver_, context_);
     // All at once, since the driver may wait for the device when it loads a function.
-    CUmodule module = LoadModule();
-    for (int i = 0; i < kKernels; ++i) driver_.function(&kernels_[i], module, kKernelNames[i]);
+    if (kernels_.back() == nullptr) {
+      CUmodule module = LoadModule();
+      for (int i = 0; i < kKernels; ++i) driver_.function(&kernels_[i], module, kKernelNames[i]);
+    }
     driver_.pin(&rings, sizeof(rings), CU_MEMHOSTREGISTER_DEVICEMAP);
     driver_.device_address(&rings_, &rings, 0);
+  }
+
+  bool Unpin(Rings& rings) noexcept override {
+    try {
+      const BesideCaptures relaxed(driver_);
+      const InContext current(driver_, context_);
+      return driver_.unpin.Try(&rings) == CUDA_SUCCESS;
+    } catch (const Failure&) {
+      return false;
+    }
   }
 
   void Scan(std::span<const Tensor> tensors, Stream stream, uint32_t first_ticket,

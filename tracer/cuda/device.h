@@ -22,8 +22,8 @@ struct Shutdown : Failure {
 };
 
 // It works in the device's primary context, which is torch's, from any thread, and leaves that
-// thread's current context as it was. All of it can throw a Failure. Nothing is ever given back to
-// the driver, so nothing can go wrong at exit.
+// thread's current context as it was. All of it can throw a Failure. Nothing is given back to
+// the driver at exit, so nothing can go wrong there.
 class Device {
  public:
   static constexpr uint64_t kRuinedCapture = ~uint64_t{0};  // The stream takes no more work.
@@ -35,9 +35,11 @@ class Device {
   // The id of the graph that `stream` is being captured into, or 0.
   virtual uint64_t CaptureOf(Stream stream) const = 0;
 
-  // Loads the kernel and pins `rings`, once and before any scan. This alone may wait for the
-  // device.
+  // Loads the kernel and pins `rings`, before any scan. After Unpin, it can be given others. These
+  // two alone may wait for the device.
   virtual void Load(Rings& rings) = 0;
+  // False if it fails.
+  virtual bool Unpin(Rings& rings) noexcept = 0;
 
   // The tensors get consecutive tickets.
   virtual void Scan(std::span<const Tensor> tensors, Stream stream, uint32_t first_ticket,

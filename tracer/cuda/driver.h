@@ -66,6 +66,7 @@ struct Driver {
   DriverFunction<PFN_cuModuleLoadData_v2000> load_module{"cuModuleLoadData"};
   DriverFunction<PFN_cuModuleGetFunction_v2000> function{"cuModuleGetFunction"};
   DriverFunction<PFN_cuMemHostRegister_v6050> pin{"cuMemHostRegister"};
+  DriverFunction<PFN_cuMemHostUnregister_v4000> unpin{"cuMemHostUnregister"};
   DriverFunction<PFN_cuMemHostGetDevicePointer_v3020> device_address{"cuMemHostGetDevicePointer"};
 };
 

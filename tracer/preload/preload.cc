@@ -3,7 +3,6 @@
 // that a conda environment's torch needs.
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <atomic>
 #include <cerrno>
@@ -12,18 +11,12 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "tracer/preload/find_torch.h"
 #include "tracer/preload/yield_cupti.h"
 
 namespace {
 
 std::atomic<bool> attached;
-
-int FindTorch(dl_phdr_info* object, size_t /*size*/, void* path) {
-  const char* slash = std::strrchr(object->dlpi_name, '/');
-  if (slash == nullptr || std::strcmp(slash, "/libtorch_cpu.so") != 0) return 0;
-  *static_cast<const char**>(path) = object->dlpi_name;
-  return 1;
-}
 
 // The probe lies beside this library's real file.
 void* OpenProbe() {
@@ -35,10 +28,8 @@ void* OpenProbe() {
 }
 
 void AttachIfTorchIsLoaded() {
-  const char* libtorch = nullptr;
-  if (dl_iterate_phdr(FindTorch, static_cast<void*>(&libtorch)) == 0 || attached.exchange(true)) {
-    return;
-  }
+  const char* libtorch = floatscope::preload::FindTorch();
+  if (libtorch == nullptr || attached.exchange(true)) return;
   const int saved_errno = errno;
   void* probe = OpenProbe();
   void* attach = probe != nullptr ? dlsym(probe, "floatscope_attach") : nullptr;

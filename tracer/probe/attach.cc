@@ -11,17 +11,21 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "tracer/preload/find_torch.h"
+#include "tracer/probe/notice.h"
 #include "tracer/probe/session.h"
 #include "tracer/wire/channel.h"
 
 namespace floatscope::probe {
 namespace {
 
-constexpr int kBuildPatienceSeconds = 900;
+constexpr int kPatienceSeconds = 10;
 
 FloatscopeAdapter adapter;
 Session* session = nullptr;
+bool installed = false;
 std::atomic<bool> failed;
+bool under_run = false;  // The session is that of `floatscope run`, except in a block.
 
 void Fail(const char* reason) noexcept {
   if (failed.exchange(true)) return;
@@ -84,7 +88,7 @@ void Attach(const char* libtorch_path) {
       *libtorch_path == '/' ? strdup(libtorch_path) : realpath(libtorch_path, nullptr), std::free);
   const auto reply = wire::Request(
       {wire::kAdapter, absolute ? absolute.get() : libtorch_path, old_abi ? "0" : "1"},
-      kBuildPatienceSeconds);
+      kPatienceSeconds);
   if (!reply) {
     throw std::runtime_error(std::string("the recorder does not answer: ") + std::strerror(errno));
   }
@@ -93,24 +97,65 @@ void Attach(const char* libtorch_path) {
   void* library = dlopen(reply->fields[0].c_str(), RTLD_NOW | RTLD_LOCAL);
   void* install = library != nullptr ? dlsym(library, "floatscope_install") : nullptr;
   if (install == nullptr) ThrowLoaderError("load the torch adapter");
-  session = new Session(libtorch, adapter, kCallbacks);
-  pthread_atfork([] { session->BeforeFork(); }, [] { session->AfterForkInParent(); },
-                 [] { session->AfterForkInChild(); });
+  if (session == nullptr) {
+    session = new Session(libtorch, adapter, kCallbacks);
+    pthread_atfork([] { session->BeforeFork(); }, [] { session->AfterForkInParent(); },
+                   [] { session->AfterForkInChild(); });
+  }
   if (const char* refusal = reinterpret_cast<FloatscopeInstall>(install)(&kProbe, &adapter)) {
     throw std::runtime_error(refusal);
   }
+  installed = true;
+}
+
+void BeginBlock(const char* socket, const char* sampling) {
+  if (under_run) {
+    Notice("the operators of `floatscope.trace()` blocks are in those blocks' own traces");
+    session->End();
+  }
+  wire::ChooseRecorder(socket);
+  failed = false;
+  const char* libtorch = preload::FindTorch();
+  if (libtorch == nullptr) throw std::runtime_error("this torch has no libtorch_cpu.so");
+  if (!installed) Attach(libtorch);
+  if (!installed) return;
+  session->Begin(Sampling::Parse(sampling));
+  session->Connect();  // A block that runs no operator was traced all the same.
+}
+
+void EndBlock() {
+  if (installed) session->End();
+  wire::ChooseRecorder("");
+  if (under_run) session->Begin(Sampling::Parse(std::getenv(wire::kSamplingVariable)));
+}
+
+template <typename Work>
+void Shield(Work work) noexcept {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    Fail(error.what());
+  }
+  dlerror();  // The program must not find one of our failed lookups there.
 }
 
 }  // namespace
 }  // namespace floatscope::probe
 
 extern "C" __attribute__((visibility("default"))) void floatscope_attach(const char* libtorch) {
-  try {
-    floatscope::probe::Attach(libtorch);
-  } catch (const std::exception& error) {
-    floatscope::probe::Fail(error.what());
-  }
-  dlerror();  // The program must not find one of our failed lookups there.
+  namespace probe = floatscope::probe;
+  probe::Shield([&] { probe::Attach(libtorch); });
+  probe::under_run = probe::installed;
+}
+
+// These two are for the Python package, which calls them in turn. The recorder hears of a failure.
+extern "C" __attribute__((visibility("default"))) void floatscope_begin_block(
+    const char* socket, const char* sampling) {
+  floatscope::probe::Shield([&] { floatscope::probe::BeginBlock(socket, sampling); });
+}
+
+extern "C" __attribute__((visibility("default"))) void floatscope_end_block() {
+  floatscope::probe::Shield(floatscope::probe::EndBlock);
 }
 
 // Called by the preload library when another tool asks for CUPTI.

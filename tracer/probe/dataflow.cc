@@ -1,6 +1,7 @@
 #include "tracer/probe/dataflow.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace floatscope::probe {
 namespace {
@@ -121,6 +122,15 @@ std::vector<void*> Dataflow::TakeExpired() {
   }
   sweep_at_ = storages_.size() + storages_.size() / 2 + 64;
   return expired;
+}
+
+std::vector<void*> Dataflow::TakeAll() {
+  std::vector<void*> all;
+  for (const auto& [storage, known] : std::exchange(storages_, {})) all.push_back(storage);
+  free_slots_.clear();
+  sweep_at_ = slots_ = step_ = 0;
+  lost_track_ = false;
+  return all;
 }
 
 Dataflow::Storage& Dataflow::Find(const View& view) {

@@ -18,7 +18,8 @@ struct OpenOperator {
   std::vector<wire::Use> inputs;
   std::vector<wire::Scalar> scalars;
   std::vector<wire::Launch> launches;
-  uint32_t graph;  // That its stream is being captured into.
+  uint32_t traces;  // How many had ended when it began.
+  uint32_t graph;   // That its stream is being captured into.
   bool copies;
   bool non_blocking;
   bool scalars_only;  // The step is not scanned: take one-element tensors alone.
@@ -82,6 +83,8 @@ class Dataflow {
 
   // Now and then, forgets the storages that have died. The caller releases them.
   std::vector<void*> TakeExpired();
+  // Forgets everything. The caller releases the storages.
+  std::vector<void*> TakeAll();
 
  private:
   struct Held {

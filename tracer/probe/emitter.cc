@@ -28,9 +28,18 @@ void Emitter::Connect() {
   ring_.emplace(memory_->ring.data(), memory_->ring.size());
 }
 
-void Emitter::Disconnect() {
+wire::SharedMemory* Emitter::Disconnect() {
   ring_.reset();
   sent_ = 0;
+  return std::exchange(memory_, nullptr);
+}
+
+void Emitter::ForgetCircumstances() {
+  std::erase_if(log_, [](const std::vector<std::byte>& record) {
+    wire::Type type{};
+    wire::RecordParser(record).Read(type);
+    return type == wire::Type::kBlindSpot || type == wire::Type::kGpu;
+  });
 }
 
 wire::StringId Emitter::Intern(std::string_view text) {

@@ -20,8 +20,10 @@ class Emitter {
   void Connect();
   bool connected() const { return ring_.has_value(); }
   wire::SharedMemory& memory() const { return *memory_; }
-  // In a forked child, which does not inherit the ring's memory.
-  void Disconnect();
+  // Returns the ring's memory, or null. A forked child does not inherit it.
+  wire::SharedMemory* Disconnect();
+  // Takes out of the log what was true of one trace only.
+  void ForgetCircumstances();
 
   wire::StringId Intern(std::string_view text);
 

@@ -76,7 +76,9 @@ Queue GpuScanner::QueueOf(int index) {
       throw cuda::Failure("this build of torch does not tell its current CUDA stream");
     }
     if (gpu.state == State::kClosed && !Open(index, stream)) return {};
-    const uint64_t capture = gpu.device->CaptureOf(stream);
+    const cuda::Device* device = gpu.device.get();
+    if (device == nullptr) return {};
+    const uint64_t capture = device->CaptureOf(stream);
     return {capture != cuda::Device::kRuinedCapture, stream, static_cast<uint32_t>(capture)};
   } catch (const cuda::Failure& failure) {
     GiveUp(gpu, failure);
@@ -87,7 +89,7 @@ Queue GpuScanner::QueueOf(int index) {
 bool GpuScanner::Open(int index, cuda::Stream stream) {
   const std::lock_guard lock(opening_);
   Gpu& gpu = gpus_[index];
-  if (gpu.state != State::kClosed) return gpu.state == State::kOpen;
+  if (stopped_ || gpu.state != State::kClosed) return gpu.state == State::kOpen;
   if (!gpu.device) gpu.device = cuda::Device::Open(index);
   if (gpu.device->CaptureOf(stream) != 0) {  // Loading a kernel may synchronise, and ruin it.
     static std::once_flag once;
@@ -119,6 +121,7 @@ bool GpuScanner::Reserve(std::span<const View> views, std::span<wire::Value> val
   for (size_t i = 0; i < values.size(); ++i) {
     if (!views[i].on_gpu()) continue;
     const Gpu& gpu = gpus_[views[i].gpu()];
+    if (gpu.memory == nullptr) return false;
     const bool in_graph = views[i].graph != 0;
     const uint32_t ticket = (in_graph ? gpu.graph_tickets : gpu.tickets) + taken[views[i].gpu()]++;
     values[i].ticket = ticket;
@@ -203,8 +206,33 @@ void GpuScanner::Finish() {
   }
 }
 
+bool GpuScanner::Close() {
+  Finish();
+  if (forked_) return true;
+  const std::lock_guard lock(opening_);
+  bool released = true;
+  for (Gpu& gpu : gpus_) {
+    const State state = gpu.state.exchange(State::kClosed);
+    if (state == State::kClosed) continue;
+    // A graph keeps the scans that were captured into it, and they keep their ring and their
+    // module.
+    const bool idle =
+        state == State::kOpen && gpu.graph_tickets == 0 && CountDue(*gpu.memory, gpu.tickets) == 0;
+    if (!idle || !gpu.device->Unpin(gpu.memory->rings)) {
+      released &= gpu.memory == nullptr;
+      static_cast<void>(gpu.device.release());  // Another thread may be in one of its calls.
+    }
+    gpu.memory = nullptr;
+    gpu.tickets = gpu.graph_tickets = 0;
+  }
+  return released;
+}
+
 // CUDA cannot be used in the child of a process that has used it.
-void GpuScanner::AfterForkInChild() { stopped_ = stopped_ || latest_ >= 0; }
+void GpuScanner::AfterForkInChild() {
+  forked_ = latest_ >= 0;
+  stopped_ = stopped_ || forked_;
+}
 
 std::optional<Queue> Queues::Ask(GpuScanner& gpus, std::span<const FloatscopeTensor> tensors) {
   queues_.clear();

@@ -50,6 +50,10 @@ class GpuScanner {
 
   // Waits, but not for long, for the results that are still due; then scans no more.
   void Finish();
+  // As Finish, and gives the pinned memory back. False if a GPU may still write there.
+  bool Close();
+  // Undoes Close: each GPU gets new memory at its next use.
+  void Resume() { stopped_ = forked_; }
   void AfterForkInChild();
 
  private:
@@ -75,6 +79,7 @@ class GpuScanner {
   std::array<Gpu, wire::kMaxGpus> gpus_;
   std::atomic<int> latest_ = -1;
   std::atomic<bool> stopped_ = false;
+  bool forked_ = false;
 };
 
 // The queues for the tensors of one call, asked for once each.

@@ -122,6 +122,8 @@ struct FloatscopeAdapter {
   bool (*current_stream)(int device_index, void** stream);
   // Whether this thread is inside an operator that has a kernel, or inside the probe.
   bool (*is_muted)();
+  // Adds torch's callback, which installing does too; or removes it.
+  void (*listen)(bool on);
 };
 
 // The adapter's one export. It returns null, or why it cannot trace this torch.

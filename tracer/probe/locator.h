@@ -33,6 +33,13 @@ struct Update {
   std::vector<FloatscopeTensor> gradients;
 };
 
+struct Rank {
+  int32_t rank = -1;
+  int32_t world_size = 1;
+
+  bool operator==(const Rank&) const = default;
+};
+
 class Locator {
  public:
   virtual ~Locator() = default;
@@ -49,6 +56,13 @@ class Locator {
 
   // Parameters may have been replaced: name them again. Called with the session's mutex.
   virtual void RefreshNames() {}
+
+  // As far as the program itself has shown it. Called with the session's mutex.
+  virtual Rank KnownRank() const { return {}; }
+  virtual void ForgetRank() {}
+
+  // Takes off whatever it has put on the program's objects. Called without the session's mutex.
+  virtual void Withdraw() {}
 };
 
 }  // namespace floatscope::probe

@@ -1,13 +1,9 @@
 #include "tracer/probe/session.h"
 
-#include <unistd.h>
-
 #include <bit>
-#include <climits>
 #include <cstdlib>
 
 #include "kernels/cpu/inspect.h"
-#include "kernels/cpu/targets.h"
 #include "tracer/probe/native_locator.h"
 #include "tracer/probe/notice.h"
 #include "tracer/probe/operands.h"
@@ -28,18 +24,6 @@ constexpr size_t kForwardSlots = 1 << 17;
 constexpr size_t kHistogramsPerStep = 20'000;
 // More are a list of parameters, which gets none.
 constexpr size_t kMostOutputsOfALayer = 8;
-
-int32_t NumberFromEnvironment(std::initializer_list<const char*> names, int32_t otherwise) {
-  for (const char* name : names) {
-    const char* text = std::getenv(name);
-    char* end = nullptr;
-    const int64_t number = text != nullptr ? std::strtol(text, &end, 10) : -1;
-    if (number >= 0 && number <= INT32_MAX && end != text && *end == '\0') {
-      return static_cast<int32_t>(number);
-    }
-  }
-  return otherwise;
-}
 
 // Also notes the tensor's device in the operator's record.
 std::optional<View> ViewToScan(const FloatscopeTensor& tensor, const Queues& queues,
@@ -66,11 +50,7 @@ Session::Session(void* libtorch, const FloatscopeAdapter& adapter, Callbacks cal
       callbacks_(callbacks),
       scanner_(libtorch, adapter),
       gpus_(
-          adapter, emitter_,
-          [this] {
-            const std::lock_guard lock(mutex_);
-            EnsureConnected();
-          },
+          adapter, emitter_, [this] { Connect(); },
           [this](int index, const std::string& name) { OnGpuOpened(index, name); }),
       dataflow_(adapter, scanner_, gpus_, emitter_),
       clock_(Sampling::Parse(std::getenv(wire::kSamplingVariable))),
@@ -107,6 +87,7 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   const Queue queue = own_queue ? *own_queue : gpus_.LatestQueue();
 
   std::unique_lock lock(mutex_);
+  if (ended_) return nullptr;
   const uint32_t graph = GraphOf(queue);
   Arrive(position, call->sequence, call->in_backward, graph);
   if (native_ && call->records_grad && !call->in_backward && !position.in_optimizer) {
@@ -137,6 +118,7 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
       call->role == kFsOrdinary && !position.in_optimizer &&
       (thread.optimizer_depth == 0 || position.in_forward || call->in_backward);
   open->graph = graph;
+  open->traces = traces_;
   open->launches.clear();
   ReadInputs(*call, thread.queues, *open);
 
@@ -196,6 +178,7 @@ void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t o
   }
 
   std::unique_lock lock(mutex_);
+  if (open.traces != traces_) return;
   if (ending == kFsReturnedFromOthers) {
     for (const View& view : thread.views) dataflow_.AddWrites(view, open.inputs);
   }
@@ -231,7 +214,7 @@ void Session::NoteAllocation(const FloatscopeTensor* tensor, bool empty) {
   const Position position = empty ? locator_->Locate() : Position();
   const std::lock_guard lock(mutex_);
   // What is noted is let go only by a recorded operator, so some may never be.
-  if (clock_.scanning() && !position.in_loader_worker && dataflow_.HasRoom()) {
+  if (!ended_ && clock_.scanning() && !position.in_loader_worker && dataflow_.HasRoom()) {
     dataflow_.NoteAllocation(*view, position.stack);
   }
 }
@@ -296,46 +279,6 @@ void Session::BlindSpot(const char* reason) {
 void Session::NoteCompiled() {
   const std::lock_guard lock(mutex_);
   AddCompiledBlindSpot();
-}
-
-void Session::BeforeFork() {
-  Scanner::BeforeFork();
-  mutex_.lock();
-}
-
-void Session::AfterForkInParent() { mutex_.unlock(); }
-
-void Session::AfterForkInChild() {
-  emitter_.Disconnect();
-  clock_.Restart();
-  gpus_.AfterForkInChild();
-  has_graph_ = false;
-  dataflow_.BeginStep(0);
-  histograms_in_step_ = 0;
-  dataflow_.ForgetValues();
-  mutex_.unlock();
-}
-
-// Not before the first operator, so that a launcher or a loader worker leaves no trace file.
-void Session::EnsureConnected() {
-  if (emitter_.connected()) return;
-  emitter_.Connect();
-  std::array<char, PATH_MAX> directory{};
-  std::array<char, PATH_MAX> executable{};
-  emitter_.Send(
-      0,
-      wire::Process{
-          .rank = NumberFromEnvironment({"RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
-          .world_size = NumberFromEnvironment(
-              {"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"}, 1),
-          .working_directory = emitter_.Intern(
-              getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
-          .torch_version = emitter_.Intern(adapter_.torch_version),
-          .python_version = emitter_.Intern(python::Version()),
-          .instruction_set = emitter_.Intern(cpu::BestTarget().name),
-          .executable = emitter_.Intern(
-              realpath("/proc/self/exe", executable.data()) != nullptr ? executable.data() : "")});
-  emitter_.Send(0, wire::StepBegin{0, clock_.step_is_scanned()});
 }
 
 uint32_t Session::GraphOf(const Queue& queue) {

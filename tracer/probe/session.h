@@ -50,6 +50,11 @@ class Session {
   void AtExit();
   void NoteScaler();
 
+  // A session begins as it is made. These end its trace, and begin another.
+  void End();
+  void Begin(Sampling sampling);
+  void Connect();
+
   void BeforeFork();
   void AfterForkInParent();
   void AfterForkInChild();
@@ -92,6 +97,8 @@ class Session {
 
   // The rest are called with the mutex. `graph` is the one that is being captured, or 0.
   void EnsureConnected();
+  void Introduce();
+  void Restart();
   uint32_t GraphOf(const Queue& queue);
   void Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward,
               uint32_t graph);
@@ -116,6 +123,9 @@ class Session {
   StepClock clock_;
   std::unique_ptr<Locator> locator_;
   bool native_ = false;
+  bool ended_ = false;
+  uint32_t traces_ = 0;  // That have ended.
+  Rank rank_;            // The locator's, as last sent.
   std::atomic<bool> is_loader_worker_ = false;
   std::atomic<uint32_t> threads_ = 0;
   std::atomic<int64_t> last_graph_task_ = -1;
@@ -125,6 +135,7 @@ class Session {
   size_t histograms_in_step_ = 0;
   std::unordered_set<wire::StringId> blind_spots_;
   bool has_gpu_ = false;
+  bool handles_exit_ = false;
   bool has_graph_ = false;
   std::unordered_map<wire::StringId, uint32_t> kernels_;
   std::unordered_map<cuda::Stream, KnownStream> streams_ = {{nullptr, {0}}};

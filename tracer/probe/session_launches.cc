@@ -22,7 +22,7 @@ void Session::OnGpuOpened(int index, const std::string& name) {
     if (std::exchange(has_gpu_, true)) return;
   }
   // Handlers run in reverse, so this one comes before the one that shuts CUDA down.
-  std::atexit(callbacks_.at_exit);
+  if (!std::exchange(handles_exit_, true)) std::atexit(callbacks_.at_exit);
   if (std::getenv(wire::kNoCuptiVariable) != nullptr) {
     BlindSpot((std::string(kWithoutCupti) + ", as --no-cupti asks").c_str());
   } else if (const auto refusal = cuda::WatchLaunches(callbacks_.launches)) {

@@ -8,6 +8,7 @@
 #include "tracer/python/frames.h"
 #include "tracer/python/module_registry.h"
 #include "tracer/python/optimizers.h"
+#include "tracer/python/ranks.h"
 
 namespace floatscope::python {
 namespace {
@@ -64,6 +65,10 @@ class Agent final : public probe::Locator {
     if (thread.frames.empty()) return {};
     walk.lock.lock();
     UpdateLevels(thread, walk);
+    // Code that runs for the first time may follow init_process_group.
+    if (std::exchange(asked_rank_at_, stacks_.size()) != stacks_.size() && rank_.world_size == 1) {
+      rank_ = walk.AskPython(FindRank);
+    }
     walk.lock.unlock();
 
     probe::Position position = thread.levels.back().position;
@@ -97,6 +102,23 @@ class Agent final : public probe::Locator {
 
   void RefreshNames() override { modules_.NewEdition(); }
 
+  probe::Rank KnownRank() const override { return rank_; }
+
+  void ForgetRank() override {
+    rank_ = {};
+    asked_rank_at_ = 0;
+  }
+
+  void Withdraw() override {
+    const Gil gil;
+    StopWatchingForAScaler();
+    modules_.Clear();
+    optimizer_exists_ = false;
+    const std::lock_guard lock(mutex_);
+    scaler_operators_ = 0;
+    ForgetRank();
+  }
+
  private:
   struct Walk {
     explicit Walk(std::mutex& mutex) : lock(mutex, std::defer_lock) {}
@@ -106,7 +128,7 @@ class Agent final : public probe::Locator {
     }
 
     template <typename Question>
-    auto AskPython(Question question) {
+    std::invoke_result_t<Question> AskPython(Question question) {
       lock.unlock();
       TakeGil();
       auto answer = question();
@@ -221,6 +243,7 @@ class Agent final : public probe::Locator {
     const wire::Frame record{.caller = caller,
                              .file = emitter_.Intern(code.file),
                              .function = emitter_.Intern(code.function),
+                             .text = emitter_.Intern(code.LineAt(span.line)),
                              .line = static_cast<uint32_t>(span.line),
                              .end_line = static_cast<uint32_t>(span.end_line),
                              .column = static_cast<uint32_t>(span.column),
@@ -275,6 +298,8 @@ class Agent final : public probe::Locator {
   std::unordered_map<Object*, Code> codes_;
   std::unordered_map<Object*, TypeKind> types_;
   int64_t scaler_operators_ = 0;
+  probe::Rank rank_;
+  size_t asked_rank_at_ = 0;  // How many stacks were known then.
   probe::TupleMap<3, uint32_t> stacks_;
   probe::TupleMap<7, uint32_t> places_;
 };

@@ -47,7 +47,7 @@ bool LoadApi() {
 #define FLOATSCOPE_FIND(result, name, arguments) found = found && Find(#name, api.name);
   FLOATSCOPE_PYTHON_FUNCTIONS(FLOATSCOPE_FIND)
 #undef FLOATSCOPE_FIND
-  if (!found) {
+  if (!found || api.minor_version < 10) {
     throw std::runtime_error("Python " + std::string(version, std::strcspn(version, " ")) +
                              " is not supported; use CPython 3.10 or later");
   }

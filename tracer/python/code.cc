@@ -1,5 +1,7 @@
 #include "tracer/python/code.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <string_view>
 
@@ -28,6 +30,21 @@ int SelfSlot(Object* code) {
   // put the cell in its place.
   const ssize_t cell = api.minor_version <= 10 ? IndexOfSelf(Attribute(code, "co_cellvars")) : -1;
   return cell < 0 ? 0 : static_cast<int>(Integer(Attribute(code, "co_nlocals")) + cell);
+}
+
+// IPython puts each cell into linecache, under a name that is no file's.
+std::vector<std::string> CachedLines(const std::string& file) {
+  constexpr int kLines = 2;
+  std::vector<std::string> lines;
+  const Ref cache = Global("linecache", "cache");
+  Object* entry = cache != nullptr ? api.PyDict_GetItemString(cache, file.c_str()) : nullptr;
+  // Any `exec` is "<string>".
+  if (entry == nullptr || file == "<string>" || access(file.c_str(), R_OK) == 0) return lines;
+  const Ref list = Ref::Borrow(api.PyTuple_GetItem(entry, kLines));
+  for (ssize_t i = 0; IsInstance(list, api.list_type) && i < api.PyList_Size(list); ++i) {
+    lines.push_back(Text(api.PyList_GetItem(list, i)));
+  }
+  return lines;
 }
 
 Code::Kind KindOf(std::string_view function, std::string_view file_in_torch) {
@@ -61,6 +78,7 @@ Code DescribeCode(Object* code) {
   result.internal = in_torch || result.kind == Code::Kind::kCompiled ||
                     result.file.starts_with("<frozen ") ||
                     result.file.starts_with("<eval_with_key>");
+  if (!result.internal) result.lines = CachedLines(result.file);
   return result;
 }
 

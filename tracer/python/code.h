@@ -2,6 +2,8 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "tracer/python/api.h"
 
@@ -19,7 +21,12 @@ struct Code {
     kCompiled,     // torch.compile, or code that it generated.
   };
 
+  std::string_view LineAt(int line) const {
+    return line > 0 && line <= std::ssize(lines) ? lines[line - 1] : std::string_view();
+  }
+
   std::string file;
+  std::vector<std::string> lines;  // Of a notebook's cell, which is in no file.
   std::string function;
   bool internal = false;
   int self_slot = -1;  // The local variable that holds a first argument named `self`.

@@ -57,6 +57,18 @@ void ModuleRegistry::Learn(Object* module, Object* enclosing) {
   if (search) ++vain_searches_[type];
 }
 
+void ModuleRegistry::Clear() {
+  std::unique_lock lock(mutex_);
+  const auto watched = std::exchange(watched_, {});
+  watched_modules_.clear();
+  entries_.clear();
+  root_names_.clear();
+  vain_searches_.clear();
+  ++changes_;
+  lock.unlock();
+  for (const auto& [weak_reference, module] : watched) api.Py_DecRef(weak_reference);
+}
+
 Ref ModuleRegistry::KnownRootOf(Object* module) {
   const std::lock_guard lock(mutex_);
   const Entry* entry = Find(module);

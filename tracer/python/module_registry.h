@@ -37,6 +37,8 @@ class ModuleRegistry {
   // Names the whole tree that holds `module`, which was met inside `enclosing` (or null). Needs
   // the GIL, and not the mutex.
   void Learn(Object* module, Object* enclosing);
+  // Forgets all modules, and drops the weak references. It needs the same.
+  void Clear();
 
  private:
   struct RootName {

@@ -11,14 +11,18 @@ constexpr int kMostEvents = 2'000'000;
 struct Watch {
   void (*made)();
   Object* constructor;
+  ThreadState* thread;
   int events = 0;
+  bool over = false;
 };
 Watch* watch = nullptr;
 
 int OnEvent(Object* /*context*/, Object* frame, int event, Object* /*argument*/) {
-  const bool found = event == kCallEvent && Ref(api.PyFrame_GetCode(frame)) == watch->constructor;
+  const bool found =
+      !watch->over && event == kCallEvent && Ref(api.PyFrame_GetCode(frame)) == watch->constructor;
   if (found) watch->made();
-  if (found || ++watch->events == kMostEvents) api.PyEval_SetProfile(nullptr, nullptr);
+  watch->over |= found || ++watch->events == kMostEvents;
+  if (watch->over) api.PyEval_SetProfile(nullptr, nullptr);
   return 0;
 }
 
@@ -65,12 +69,21 @@ probe::Update ReadUpdate(Object* optimizer, const FloatscopeAdapter& adapter) {
 void WatchForAScaler(void (*made)()) {
   Ref constructor =
       Attribute(Attribute(Global("torch.amp.grad_scaler", "GradScaler"), "__init__"), "__code__");
-  if (watch != nullptr || constructor == nullptr ||
+  if ((watch != nullptr && !watch->over) || constructor == nullptr ||
       CallMethod(Ref(api.PyImport_ImportModule("sys")), "getprofile") != api.none) {
     return;
   }
-  watch = new Watch{made, constructor.release()};
+  watch = new Watch{made, constructor.release(), api.PyGILState_GetThisThreadState()};
   api.PyEval_SetProfile(OnEvent, nullptr);
+}
+
+void StopWatchingForAScaler() {
+  // Another thread's takes itself off at its next event. To Python, ours looks like none.
+  if (watch != nullptr && !std::exchange(watch->over, true) &&
+      watch->thread == api.PyGILState_GetThisThreadState() &&
+      CallMethod(Ref(api.PyImport_ImportModule("sys")), "getprofile") == api.none) {
+    api.PyEval_SetProfile(nullptr, nullptr);
+  }
 }
 
 }  // namespace floatscope::python

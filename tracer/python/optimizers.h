@@ -16,5 +16,6 @@ probe::Update ReadUpdate(Object* optimizer, const FloatscopeAdapter& adapter);
 // This sets one on the calling thread, unless the program has its own, and takes it off again when
 // it has called `made` once, or after a second or so of Python.
 void WatchForAScaler(void (*made)());
+void StopWatchingForAScaler();
 
 }  // namespace floatscope::python

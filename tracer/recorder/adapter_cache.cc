@@ -1,6 +1,8 @@
 #include "tracer/recorder/adapter_cache.h"
 
 #include <fcntl.h>
+#include <grp.h>
+#include <pwd.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -10,6 +12,7 @@
 #include <fstream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -27,20 +30,60 @@ std::string Variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+// Many systems give each user a group of the same name, and folders that it can write.
+bool IsOwnGroup(gid_t id) {
+  std::array<char, 4096> of_user{};
+  std::array<char, 4096> of_group{};
+  passwd user{};
+  group named{};
+  passwd* found_user = nullptr;
+  group* found_group = nullptr;
+  getpwuid_r(geteuid(), &user, of_user.data(), of_user.size(), &found_user);
+  getgrgid_r(id, &named, of_group.data(), of_group.size(), &found_group);
+  return found_user != nullptr && found_group != nullptr && user.pw_gid == id &&
+         std::strcmp(user.pw_name, named.gr_name) == 0;
+}
+
+// The first folder above, in which another user could put one of their own in this one's place.
+fs::path OpenAncestor(fs::path folder) {
+  struct stat root {};  // In a user namespace, its owner is not 0.
+  stat("/", &root);
+  while (folder.has_relative_path()) {
+    folder = folder.parent_path();
+    struct stat info {};
+    if (stat(folder.c_str(), &info) != 0) return folder;
+    const bool shared =
+        (info.st_mode & S_IWOTH) != 0 ||
+        ((info.st_mode & S_IWGRP) != 0 && info.st_gid != 0 && !IsOwnGroup(info.st_gid));
+    const bool trusted = info.st_uid == geteuid() || info.st_uid == 0 || info.st_uid == root.st_uid;
+    if (!trusted || (shared && (info.st_mode & S_ISVTX) == 0)) return folder;
+  }
+  return {};
+}
+
+// The folder may once have been open to others.
+bool IsOwnFile(const fs::path& file) {
+  struct stat info {};
+  return lstat(file.c_str(), &info) == 0 && S_ISREG(info.st_mode) && info.st_uid == geteuid();
+}
+
 absl::StatusOr<fs::path> MakePrivate(const fs::path& folder) {
   std::error_code ignored;
   fs::create_directories(folder.parent_path(), ignored);
   struct stat info {};
   std::string fault;
-  if ((mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) || stat(folder.c_str(), &info) != 0 ||
-      access(folder.c_str(), W_OK) != 0) {
-    fault = std::strerror(errno);
+  const int refusal = mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST ? errno : 0;
+  const fs::path real = fs::canonical(folder, ignored);  // A link could be turned elsewhere later.
+  if (refusal != 0 || lstat(real.c_str(), &info) != 0 || access(real.c_str(), W_OK) != 0) {
+    fault = std::strerror(refusal != 0 ? refusal : errno);
   } else if (!S_ISDIR(info.st_mode)) {
     fault = "it is not a folder";
   } else if (info.st_uid != geteuid() || (info.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
     fault = "another user can write there";
+  } else if (const fs::path above = OpenAncestor(real); !above.empty()) {
+    fault = "another user can replace it, by writing in " + above.string();
   }
-  if (fault.empty()) return fs::canonical(folder, ignored);
+  if (fault.empty()) return real;
   return absl::FailedPreconditionError(
       absl::StrCat("cannot use the cache folder ", folder.string(), ": ", fault,
                    "; set FLOATSCOPE_CACHE_DIR to a folder that only you can write"));
@@ -68,6 +111,13 @@ std::string VersionIn(const fs::path& headers) {
   const std::vector<std::string> parts =
       absl::StrSplit(definition != std::string::npos ? header.substr(definition) : "", '"');
   return parts.size() > 1 ? parts[1] : "of unknown version";
+}
+
+bool IsTooOld(const std::string& version) {
+  const std::vector<std::string> parts = absl::StrSplit(version, '.');
+  std::pair<int, int> number;
+  return parts.size() >= 2 && absl::SimpleAtoi(parts[0], &number.first) &&
+         absl::SimpleAtoi(parts[1], &number.second) && number < std::pair(2, 4);
 }
 
 // Torch's CMake package names the standard that it was built with, until that became C++20.
@@ -102,9 +152,13 @@ absl::Status Build(const AdapterRequest& request, const fs::path& target,
                    const std::function<void(const std::string&)>& say) {
   const absl::StatusOr<fs::path> headers = FindHeaders(request.libtorch);
   if (!headers.ok()) return headers.status();
+  const std::string version = VersionIn(*headers);
+  if (IsTooOld(version)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("torch ", version, " is not supported; use 2.4 or later"));
+  }
   absl::StatusOr<std::vector<std::string>> command = FindCompiler(request.libtorch);
   if (!command.ok()) return command.status();
-  const std::string version = VersionIn(*headers);
   say(absl::StrCat("building the adapter for torch ", version, "; this happens once"));
 
   const fs::path source = request.sources / "tracer/torch";
@@ -137,7 +191,8 @@ absl::Status Build(const AdapterRequest& request, const fs::path& target,
   const absl::StatusOr<ProgramResult> result = RunProgram(*command);
   if (!result.ok()) return result.status();
   std::error_code error;
-  if (result->succeeded) fs::rename(partial, target, error);
+  if (result->succeeded) fs::permissions(partial, fs::perms::owner_all, error);
+  if (result->succeeded && !error) fs::rename(partial, target, error);
   if (result->succeeded && !error) return absl::OkStatus();
 
   const fs::path log = fs::path(target).replace_extension(".log");
@@ -200,14 +255,13 @@ absl::StatusOr<fs::path> GetAdapter(const AdapterRequest& request,
   if (!cache.ok()) return cache.status();
   const std::string name = CacheName(request);
   const fs::path target = *cache / (name + ".so");
-  std::error_code error;
-  if (fs::exists(target, error)) return target;
+  if (IsOwnFile(target)) return target;
 
   // Where locks do not work, the build is only done twice: each is renamed into place whole.
   const wire::Descriptor lock(
       open((*cache / (name + ".lock")).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   TEMP_FAILURE_RETRY(flock(lock.get(), LOCK_EX));
-  if (fs::exists(target, error)) return target;
+  if (IsOwnFile(target)) return target;
   if (absl::Status built = Build(request, target, say); !built.ok()) return built;
   return target;
 }

@@ -83,6 +83,7 @@ void Definitions::WriteNew(PacketSink& sink) {
 }
 
 void Definitions::WriteNewFrames(PacketSink& sink) {
+  constexpr size_t kMaxLineBytes = 400;
   absl::flat_hash_map<wire::StringId, std::vector<uint64_t>> addresses;
   for (const wire::Frame& record : new_frames_) {
     if (record.address != 0) addresses[record.file].push_back(record.address);
@@ -108,7 +109,12 @@ void Definitions::WriteNewFrames(PacketSink& sink) {
     frame.set_column(record.column);
     frame.set_end_column(record.end_column);
     frame.set_internal(symbol.internal);
-    if (!symbol.internal && symbol.line != 0) frame.set_text(SourceLine(symbol.file, symbol.line));
+    if (!symbol.internal && symbol.line != 0) {
+      const std::string line =
+          record.text != 0 ? Text(record.text) : SourceLine(symbol.file, symbol.line);
+      frame.set_text(ValidUtf8(
+          std::string(absl::StripTrailingAsciiWhitespace(line)).substr(0, kMaxLineBytes)));
+    }
     sink.Add(std::move(packet));
   }
   new_frames_.clear();
@@ -116,7 +122,6 @@ void Definitions::WriteNewFrames(PacketSink& sink) {
 
 // Kept in the trace, since the file will have been edited by the time of some reports.
 std::string Definitions::SourceLine(const std::string& file, uint32_t line) {
-  constexpr size_t kMaxBytes = 400;
   const auto [entry, added] = source_files_.try_emplace(file);
   if (added) {
     std::error_code ignored;
@@ -126,9 +131,7 @@ std::string Definitions::SourceLine(const std::string& file, uint32_t line) {
     entry->second = absl::StrSplit(
         ReadTextFile(edited != edited_files_.end() ? edited->second.string() : file), '\n');
   }
-  if (line > entry->second.size()) return "";
-  const std::string text(absl::StripTrailingAsciiWhitespace(entry->second[line - 1]));
-  return ValidUtf8(text.substr(0, kMaxBytes));
+  return line <= entry->second.size() ? entry->second[line - 1] : "";
 }
 
 }  // namespace floatscope

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proto/soundness.h"
 #include "tracer/recorder/gradients.h"
 #include "tracer/recorder/rounding.h"
 #include "tracer/recorder/steps.h"
@@ -43,6 +44,13 @@ uint32_t OriginOf(const Arguments& arguments, const RecordedValue& output, uint3
   return given && output.value.stats.nan == 0 ? 0 : site;
 }
 
+bool IsPossible(const wire::Value& value) {
+  const RawStats& stats = value.stats;
+  return value.use.handle.slot < wire::kMaxSlots && value.rank <= wire::Value::kMaxRank &&
+         std::max({stats.max_positive, stats.max_negative, stats.min_nonzero}) <=
+             FormatOf(value.dtype).max_code;
+}
+
 // A sound part of a tensor says nothing of the rest.
 bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
   const RawStats& stats = later.value.stats;
@@ -52,19 +60,16 @@ bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
 
 }  // namespace
 
-ProcessLog::ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid,
-                       EditedFiles edited_files)
+ProcessLog::ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files)
     : sink_(sink),
+      process_(std::move(process)),
       definitions_(std::move(edited_files)),
       retention_([this](const Segment& segment) {
         trace::Packet packet;
         ToProto(segment, definitions_, *packet.mutable_segment());
         Write(std::move(packet));
       }),
-      summaries_(definitions_, [this](trace::Packet packet) { Write(std::move(packet)); }) {
-  process_.set_host(host);
-  process_.set_pid(pid);
-}
+      summaries_(definitions_, [this](trace::Packet packet) { Write(std::move(packet)); }) {}
 
 bool ProcessLog::Consume(std::span<const std::byte> bytes) {
   wire::RecordParser parser(bytes);
@@ -127,6 +132,8 @@ bool ProcessLog::Dispatch(wire::RecordParser& parser) {
 bool ProcessLog::Handle(const wire::Process& record, wire::RecordParser& /*rest*/) {
   if (record.rank >= 0) process_.set_rank(record.rank);
   process_.set_world_size(record.world_size);
+  process_.set_restarts(record.restarts);
+  introduced_ = false;
   process_.set_working_directory(definitions_.Text(record.working_directory));
   process_.set_torch_version(definitions_.Text(record.torch_version));
   process_.set_python_version(definitions_.Text(record.python_version));
@@ -136,7 +143,7 @@ bool ProcessLog::Handle(const wire::Process& record, wire::RecordParser& /*rest*
 }
 
 bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& rest) {
-  if (!rest.ReadAll(record.sources, handles_)) return false;
+  if (!rest.ReadAll(record.sources, handles_) || !IsPossible(record.value)) return false;
   std::vector<const RecordedValue*> sources;
   for (auto handle = handles_.rbegin(); handle != handles_.rend(); ++handle) {
     if (const RecordedValue* source = Find(*handle)) sources.push_back(source);
@@ -166,14 +173,15 @@ bool ProcessLog::Handle(const wire::Observation& record, wire::RecordParser& res
     observed.sources[i] = sources[i]->id;
   }
   ++scanned_tensors_;
-  return Store(observed);
+  Store(observed);
+  return true;
 }
 
 bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) {
   const wire::Site* site = definitions_.FindSite(record.site);
   if (site == nullptr || !rest.ReadAll(record.inputs, uses_) ||
       !rest.ReadAll(record.outputs, values_) || !rest.ReadAll(record.scalars, scalars_) ||
-      !rest.ReadAll(record.launches, launches_)) {
+      !rest.ReadAll(record.launches, launches_) || !std::ranges::all_of(values_, IsPossible)) {
     return false;
   }
   if (segment_.values.size() + segment_.operators.size() >= kMaxSegmentValues) CloseSegment();
@@ -206,7 +214,7 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
     if (!value.stats.finite()) output.origin_site = OriginOf(arguments, output, site->id);
     FollowGradient(arguments, *site, passes_, output);
     CountRounding(arguments, *site, output);
-    if (!Store(output)) return false;
+    Store(output);
   }
   segment_.values.insert(segment_.values.end(), outputs_.begin(), outputs_.end());
   segment_.launches.insert(segment_.launches.end(), launches_.begin(), launches_.end());
@@ -216,7 +224,9 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
 }
 
 bool ProcessLog::Handle(const wire::Histogram& record, wire::RecordParser& /*rest*/) {
-  if (definitions_.FindSite(record.site) == nullptr) return false;
+  if (definitions_.FindSite(record.site) == nullptr ||
+      record.exponents.top > 2 * Exponents::kOffset)
+    return false;
   histograms_.Add(record);
   return true;
 }
@@ -237,7 +247,7 @@ bool ProcessLog::Handle(const wire::UpdateEnd& /*record*/, wire::RecordParser& /
 }
 
 bool ProcessLog::Handle(const wire::StepBegin& record, wire::RecordParser& /*rest*/) {
-  if (record.step < step_.step()) return false;
+  if (record.step < step_.step() || record.step >= kStepLimit / 2) return false;
   if (record.step > step_.step()) CloseStep(true, record.step);
   step_.set_scanned(record.scanned != 0);
   return true;
@@ -260,16 +270,18 @@ RecordedValue ProcessLog::NewValue(const wire::Value& value, const RecordedValue
 }
 
 const RecordedValue* ProcessLog::Find(wire::Handle handle) const {
-  const bool held = handle.id != 0 && handle.slot < slots_.size() &&
-                    slots_[handle.slot].value.use.handle.id == handle.id;
-  return held ? &slots_[handle.slot] : nullptr;
+  const uint32_t page = handle.slot / kSlotsPerPage;
+  if (handle.id == 0 || page >= slots_.size() || !slots_[page]) return nullptr;
+  const RecordedValue& held = (*slots_[page])[handle.slot % kSlotsPerPage];
+  return held.value.use.handle.id == handle.id ? &held : nullptr;
 }
 
-bool ProcessLog::Store(const RecordedValue& value) {
+void ProcessLog::Store(const RecordedValue& value) {
   const wire::Use& use = value.value.use;
-  if (use.handle.slot >= wire::kMaxSlots || value.value.rank > wire::Value::kMaxRank) return false;
-  if (use.handle.slot >= slots_.size()) slots_.resize(use.handle.slot + 1);
-  slots_[use.handle.slot] = value;
+  const uint32_t page = use.handle.slot / kSlotsPerPage;
+  if (page >= slots_.size()) slots_.resize(page + 1);
+  if (!slots_[page]) slots_[page] = std::make_unique<std::array<RecordedValue, kSlotsPerPage>>();
+  (*slots_[page])[use.handle.slot % kSlotsPerPage] = value;
   if (use.cell != 0) {
     RecordedValue& held = cells_[use.cell];
     if (Supersedes(value, held)) held = value;
@@ -279,7 +291,6 @@ bool ProcessLog::Store(const RecordedValue& value) {
   } else if (const auto bad = non_finite_states_.find(use.state); bad != non_finite_states_.end()) {
     if (Supersedes(value, bad->second)) non_finite_states_.erase(bad);
   }
-  return true;
 }
 
 void ProcessLog::CloseSegment() {
@@ -305,6 +316,8 @@ void ProcessLog::CloseStep(bool finished, uint32_t next) {
   events_ += step_had_event_ ? 1 : 0;
   summaries_.EndStep(step_.step(), std::exchange(step_had_event_, false));
   if (auto packet = histograms_.Take(step_.step(), definitions_)) Write(*std::move(packet));
+  for (trace::Update& update : *step_.mutable_updates())
+    update.set_index(updates_[update.optimizer()]++);
   step_.set_finished(finished);
   step_.set_tensors(std::exchange(scanned_tensors_, 0));
   trace::Packet packet;
@@ -324,7 +337,8 @@ void ProcessLog::Finish(uint64_t dropped_records, uint64_t lost_gpu_records) {
   const bool scanned = step_.scanned();
   if (update_end_) CloseStep(true, step_.step() + 1);
   step_.set_scanned(scanned);
-  if (!segment_.operators.empty() || step_.operators() > 0) CloseStep(step_.finished(), 0);
+  if (!segment_.operators.empty() || step_.operators() > 0)
+    CloseStep(step_.finished(), step_.step() + (step_.finished() ? 1 : 0));
   retention_.Finish();
   summaries_.Finish();
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "tracer/recorder/histograms.h"
@@ -12,8 +13,8 @@ namespace floatscope {
 
 class ProcessLog {
  public:
-  ProcessLog(PacketSink& sink, const std::string& host, uint32_t pid,
-             EditedFiles edited_files = {});
+  // `process` has what only the recorder knows of it.
+  ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files = {});
 
   // Returns false for a record that no probe would send; nothing after it can be trusted.
   bool Consume(std::span<const std::byte> bytes);
@@ -24,6 +25,7 @@ class ProcessLog {
   // How many steps have had a kind of non-finite value that was new at its site.
   uint64_t events() const { return events_; }
   uint32_t steps() const { return step_.step(); }
+  const trace::Process& process() const { return process_; }
 
  private:
   template <typename Record>
@@ -40,7 +42,7 @@ class ProcessLog {
 
   const RecordedValue* Find(wire::Handle handle) const;
   RecordedValue NewValue(const wire::Value& value, const RecordedValue* parent);
-  bool Store(const RecordedValue& value);
+  void Store(const RecordedValue& value);
   void CloseSegment();
   void CloseStep(bool finished, uint32_t next);
   void Write(trace::Packet packet);
@@ -55,7 +57,9 @@ class ProcessLog {
 
   uint64_t last_id_ = 0;
   uint32_t passes_ = 0;
-  std::vector<RecordedValue> slots_;
+  // In pages, since dropped records leave gaps.
+  static constexpr uint32_t kSlotsPerPage = 256;
+  std::vector<std::unique_ptr<std::array<RecordedValue, kSlotsPerPage>>> slots_;
   absl::flat_hash_map<uint32_t, RecordedValue> cells_;
   std::map<uint32_t, RecordedValue> non_finite_states_;
 
@@ -63,6 +67,7 @@ class ProcessLog {
   uint64_t segments_ = 0;
   std::optional<size_t> update_end_;  // How many of the segment's operators lie before the mark.
   trace::Step step_;
+  absl::flat_hash_map<uint32_t, uint32_t> updates_;  // How many each optimizer has made.
   uint64_t scanned_tensors_ = 0;
   uint64_t events_ = 0;
   bool step_had_event_ = false;

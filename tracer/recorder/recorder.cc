@@ -25,16 +25,15 @@ constexpr int kIdleMilliseconds = 5;
 constexpr auto kTidyInterval = std::chrono::seconds(1);
 // Before the other rings get their turn.
 constexpr size_t kBytesPerTurn = 1 << 20;
+// So that a full disk can be told of in the trace.
+constexpr uint64_t kOwnFileBytes = 64 << 10;
+constexpr int kTidyingsPerTouch = 10;
 
 absl::Status SystemError(const char* action) {
   return absl::UnavailableError(absl::StrCat("cannot ", action, ": ", std::strerror(errno)));
 }
 
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return ValidUtf8(name.data());
-}
+}  // namespace
 
 bool IsRunning(pid_t pid) {
   std::string status;
@@ -44,24 +43,24 @@ bool IsRunning(pid_t pid) {
   return kill(pid, 0) == 0 || errno != ESRCH;
 }
 
-}  // namespace
-
 // One traced process: its ring and its file.
 class Recorder::Process {
  public:
-  Process(pid_t pid, wire::SharedMemory* memory, std::unique_ptr<TraceWriter> file,
-          const std::string& host, const EditedFiles& edited_files)
-      : pid_(pid),
-        memory_(memory),
+  Process(const trace::Process& process, wire::SharedMemory* memory,
+          std::unique_ptr<TraceWriter> file, const EditedFiles& edited_files)
+      : memory_(memory),
         ring_(memory->ring.data(), memory->ring.size()),
         file_(std::move(file)),
-        log_(*file_, host, pid, edited_files),
+        log_(*file_, process, edited_files),
         joiner_(ring_, memory->gpus, [this](auto record) { return log_.Consume(record); }) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;
   ~Process() { munmap(memory_, sizeof(*memory_)); }
 
-  pid_t pid() const { return pid_; }
+  const trace::Process& process() const { return log_.process(); }
+  pid_t pid() const { return static_cast<pid_t>(process().pid()); }
+  TraceWriter& file() { return *file_; }
+  uint32_t written_steps() const { return written_steps_; }
   uint64_t events() const { return log_.events(); }
   uint32_t steps() const { return log_.steps(); }
   bool overflowed() const { return ring_.dropped() != 0; }
@@ -76,12 +75,13 @@ class Recorder::Process {
 
   absl::Status Flush() {
     absl::Status written = file_->Flush();
+    if (written.ok() && !joiner_.corrupt()) written_steps_ = steps();
     if (!joiner_.corrupt()) return written;
-    return absl::DataLossError(absl::StrCat("process ", pid_, " overwrote its trace buffer"));
+    return absl::DataLossError(absl::StrCat("process ", pid(), " overwrote its trace buffer"));
   }
 
  private:
-  pid_t pid_;
+  uint32_t written_steps_ = 0;
   wire::SharedMemory* memory_;
   wire::Ring ring_;
   std::unique_ptr<TraceWriter> file_;
@@ -89,7 +89,7 @@ class Recorder::Process {
   Joiner joiner_;
 };
 
-Recorder::Recorder(Options options) : options_(std::move(options)), host_(HostName()) {
+Recorder::Recorder(Options options) : options_(std::move(options)) {
   std::random_device random;
   socket_name_ = absl::StrCat("floatscope-", absl::Hex(random()), absl::Hex(random()));
 }
@@ -105,10 +105,11 @@ absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Start(Options options) {
   *packet.mutable_command() = recorder->options_.command;
   const int64_t now = absl::ToUnixMillis(absl::Now());
   packet.mutable_command()->set_start_unix_ms(now);
-  auto file =
-      TraceWriter::Create(TraceFilePath(recorder->options_.folder, recorder->host_, getpid(), now));
+  recorder->own_path_ = TraceFilePath(recorder->options_.folder, getpid(), now);
+  auto file = TraceWriter::Create(recorder->own_path_);
   if (!file.ok()) return file.status();
   recorder->own_file_ = *std::move(file);
+  recorder->own_file_->Reserve(kOwnFileBytes);
   recorder->own_file_->Add(packet);
   if (absl::Status written = recorder->own_file_->Flush(); !written.ok()) return written;
   return recorder;
@@ -161,19 +162,22 @@ void Recorder::Attach(const wire::Descriptor& connection, pid_t peer) {
                      fcntl(ring.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0;
   void* memory =
       sized ? mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_SHARED, ring.get(), 0) : MAP_FAILED;
-  auto file = memory == MAP_FAILED
-                  ? SystemError("create shared memory")
-                  : TraceWriter::Create(TraceFilePath(options_.folder, host_, peer,
-                                                      absl::ToUnixMillis(absl::Now())));
+  trace::Process process;
+  process.set_host(ValidUtf8(HostName()));
+  process.set_pid(peer);
+  process.set_start_unix_ms(absl::ToUnixMillis(absl::Now()));
+  const std::filesystem::path path = TraceFilePath(options_.folder, peer, process.start_unix_ms());
+  auto file =
+      memory == MAP_FAILED ? SystemError("create shared memory") : TraceWriter::Create(path);
   if (!file.ok()) {
     if (memory != MAP_FAILED) munmap(memory, kBytes);
     Report(std::string(file.status().message()));
     wire::Send(connection, {});
     return;
   }
-  processes_.push_back(std::make_unique<Process>(peer, static_cast<wire::SharedMemory*>(memory),
-                                                 *std::move(file), host_, options_.edited_files));
-  ++process_files_;
+  processes_.push_back(std::make_unique<Process>(process, static_cast<wire::SharedMemory*>(memory),
+                                                 *std::move(file), options_.edited_files));
+  process_files_.push_back(path);
   wire::Send(connection, {wire::kAttach}, ring.get());
 }
 
@@ -211,15 +215,40 @@ std::vector<pid_t> Recorder::RunningProcesses() const {
   return running;
 }
 
+double Recorder::share() const {
+  return std::clamp(static_cast<double>(ranks_.size()), 1.0, static_cast<double>(world_size_)) /
+         world_size_;
+}
+
+absl::Status Recorder::ReplaceStart(const std::filesystem::path& file,
+                                    const std::filesystem::path& start, uint64_t bytes) {
+  for (const auto& process : processes_) {
+    if (process->file().path() == file) return process->file().ReplaceStart(start, bytes);
+  }
+  // It may have grown before it was closed.
+  const auto closed = TraceWriter::Open(file);
+  return closed.ok() ? (*closed)->ReplaceStart(start, bytes) : closed.status();
+}
+
 void Recorder::Tidy() {
+  if (++tidyings_ % kTidyingsPerTouch == 0) own_file_->Touch();
+  for (const auto& [connection, adapter] : adapter_requests_) wire::Send(connection, {wire::kWait});
   processes_.remove_if([this](const std::unique_ptr<Process>& process) {
     const bool ended = !listener_ || !IsRunning(process->pid());
+    if (process->process().has_rank()) {
+      ranks_.insert(process->process().rank());
+      world_size_ = std::max(world_size_, process->process().world_size());
+    }
     if (ended) {
       process->Finish();
       past_events_ += process->events();
     }
     if (const absl::Status status = process->Flush(); !status.ok()) {
       Report(absl::StrCat("part of the run was not recorded: ", status.message()));
+      if (ended) {
+        Report(absl::StrCat("of process ", process->pid(), ", steps ", process->written_steps(),
+                            " to ", std::max(process->steps(), 1U) - 1, " are lost"));
+      }
     }
     if (process->overflowed() && !std::exchange(said_overflow_, true)) {
       options_.say(
@@ -241,17 +270,21 @@ void Recorder::Report(const std::string& problem, bool fatal) {
   own_file_->Flush().IgnoreError();  // Finish reports it.
 }
 
-void Recorder::Finish(int exit_status, int signal) {
-  listener_ = wire::Descriptor();
+void Recorder::FinishProcesses(pid_t host) {
+  StopListening();
   adapter_requests_.clear();
-  if (!RunningProcesses().empty()) {
+  if (std::ranges::any_of(RunningProcesses(), [&](pid_t pid) { return pid != host; })) {
     Report("a process outlived the command, and was traced only until the command ended");
   }
   Tidy();
+}
+
+void Recorder::Finish(int exit_status, int signal) {
   trace::Packet packet;
+  packet.mutable_end()->set_end_unix_ms(absl::ToUnixMillis(absl::Now()));
   packet.mutable_end()->set_exit_status(exit_status);
   packet.mutable_end()->set_signal(signal);
-  packet.mutable_end()->set_processes(process_files_);
+  packet.mutable_end()->set_processes(process_files_.size());
   own_file_->Add(packet);
   if (const absl::Status status = own_file_->Flush(); !status.ok()) {
     options_.say(std::string(status.message()));

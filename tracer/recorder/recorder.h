@@ -17,6 +17,9 @@
 
 namespace floatscope {
 
+// False for a zombie.
+bool IsRunning(pid_t pid);
+
 class Recorder {
  public:
   struct Options {
@@ -49,7 +52,28 @@ class Recorder {
 
   std::vector<pid_t> RunningProcesses() const;
 
-  // Drains the rings a last time, and closes every file.
+  // Its own file, and those of all processes so far.
+  const std::filesystem::path& own_file() const { return own_path_; }
+  const std::vector<std::filesystem::path>& process_files() const { return process_files_; }
+
+  // The part of the job's ranks that it records.
+  double share() const;
+
+  // Puts `start` in the place of the first `bytes` of a process's file.
+  absl::Status ReplaceStart(const std::filesystem::path& file, const std::filesystem::path& start,
+                            uint64_t bytes);
+
+  // Says it once, and notes it in the trace. If it is fatal, the trace is incomplete.
+  void Report(const std::string& problem, bool fatal = true);
+
+  // Leaves the probes to a copy of this recorder, in a process that was just forked.
+  void StopListening() { listener_ = wire::Descriptor(); }
+
+  // Drains the rings a last time, and closes the processes' files. Only `host` may still be
+  // running.
+  void FinishProcesses(pid_t host = 0);
+
+  // Ends its own file, and with that its part of the trace.
   void Finish(int exit_status, int signal);
 
  private:
@@ -60,15 +84,17 @@ class Recorder {
   void Serve(wire::Descriptor connection, pid_t peer);
   void Attach(const wire::Descriptor& connection, pid_t peer);
   void AnswerAdapterRequests();
-  void Report(const std::string& problem, bool fatal = true);
 
   Options options_;
-  std::string host_;
   std::string socket_name_;
   wire::Descriptor listener_;
   std::unique_ptr<TraceWriter> own_file_;
   std::list<std::unique_ptr<Process>> processes_;
-  uint32_t process_files_ = 0;
+  std::filesystem::path own_path_;
+  std::vector<std::filesystem::path> process_files_;
+  std::set<uint32_t> ranks_;
+  uint32_t world_size_ = 1;
+  uint64_t tidyings_ = 0;
   uint64_t past_events_ = 0;  // Of the processes that have ended.
   std::map<std::vector<std::string>, Adapter> adapters_;
   std::list<std::pair<wire::Descriptor, Adapter>> adapter_requests_;

@@ -93,6 +93,7 @@ bool Retention::Offer(Segment segment, bool notable) {
     keep = true;
     event |= kind >= kForwardEvent;
   }
+  segment.event = event;
   const bool follows_event = std::exchange(keep_next_, event);
 
   not_kept_ += refused && !keep ? 1 : 0;

@@ -86,6 +86,7 @@ void ToProto(const RecordedValue& recorded, const Definitions& definitions, trac
 void ToProto(const Segment& segment, const Definitions& definitions, trace::Segment& out) {
   out.set_index(segment.index);
   out.set_step(segment.step);
+  out.set_event(segment.event);
   for (const RecordedOperator& recorded : segment.operators) {
     const wire::Operator& record = recorded.record;
     trace::Operator& op = *out.add_operators();

@@ -84,6 +84,7 @@ struct Segment {
 
   uint64_t index = 0;
   uint32_t step = 0;
+  bool event = false;
   std::vector<RecordedOperator> operators;
   std::vector<RecordedValue> values;
   std::vector<wire::Scalar> scalars;

@@ -333,6 +333,18 @@ void OnEnd(const at::RecordFunction& function, at::ObserverContext* context) {
   }
 }
 
+void Listen(bool on) {
+  static at::CallbackHandle callback = 0;
+  if (on == (callback != 0)) return;
+  if (!on) return at::removeCallback(std::exchange(callback, 0));
+  callback = at::addGlobalCallback(
+      at::RecordFunctionCallback(OnStart, OnEnd)
+          .needsInputs(true)
+          .needsOutputs(true)
+          .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
+                   at::RecordScope::USER_SCOPE}));
+}
+
 // An adapter that does not match its torch can load and then see nothing, or see nonsense.
 bool SeesAKnownOperator(const FloatscopeProbe& real) {
   constexpr float kValue = 1.5F;
@@ -347,14 +359,9 @@ bool SeesAKnownOperator(const FloatscopeProbe& real) {
            *static_cast<const float*>(outputs->storage_data) == kValue;
   };
   the_probe = &probe;
-  const at::CallbackHandle callback = at::addGlobalCallback(
-      at::RecordFunctionCallback(OnStart, OnEnd)
-          .needsInputs(true)
-          .needsOutputs(true)
-          .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
-                   at::RecordScope::USER_SCOPE}));
+  Listen(true);
   at::scalar_tensor(kValue, at::TensorOptions().dtype(c10::kFloat).device(c10::kCPU));
-  if (!seen) at::removeCallback(callback);
+  Listen(seen);
   the_probe = &real;
   return seen;
 }
@@ -385,6 +392,7 @@ void FillIn(FloatscopeAdapter& adapter) {
   adapter.thread_count = at::get_num_threads;
   adapter.current_stream = CurrentStream;
   adapter.is_muted = [] { return muted; };
+  adapter.listen = Listen;
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstdlib>
@@ -27,6 +28,9 @@ struct Address {
   sockaddr_un socket{.sun_family = AF_UNIX};
   socklen_t size;
 };
+
+// Never freed, since another thread may be reading it.
+std::atomic<const Address*> chosen_address;
 
 // A message with room for one descriptor.
 struct Envelope {
@@ -100,7 +104,8 @@ bool Send(const Descriptor& socket, const std::vector<std::string>& fields, int 
   } else {
     envelope.header.msg_controllen = 0;
   }
-  return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL)) > 0;
+  return TEMP_FAILURE_RETRY(sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL | MSG_DONTWAIT)) >
+         0;
 }
 
 std::optional<Message> Receive(const Descriptor& socket, int timeout_seconds) {
@@ -125,11 +130,17 @@ std::optional<Message> Receive(const Descriptor& socket, int timeout_seconds) {
   return message;
 }
 
+void ChooseRecorder(const std::string& name) {
+  chosen_address = name.empty() ? nullptr : new Address(name);
+}
+
 std::optional<Message> Request(const std::vector<std::string>& fields, int timeout_seconds) {
   const char* name = std::getenv(kSocketVariable);
   // In case the program later clears its environment.
   static const Address kFirstAddress(name != nullptr ? name : "");
-  const Address address = name != nullptr ? Address(name) : kFirstAddress;
+  const Address* chosen = chosen_address;
+  const Address address =
+      chosen != nullptr ? *chosen : (name != nullptr ? Address(name) : kFirstAddress);
   const Descriptor socket = NewSocket(0);
   const timeval patience{.tv_sec = timeout_seconds};
   pid_t recorder = 0;
@@ -139,7 +150,10 @@ std::optional<Message> Request(const std::vector<std::string>& fields, int timeo
       !PeerIsThisUser(socket, recorder) || !Send(socket, fields)) {
     return std::nullopt;
   }
-  return Receive(socket, timeout_seconds);
+  for (;;) {
+    std::optional<Message> reply = Receive(socket, timeout_seconds);
+    if (!reply || reply->fields != std::vector<std::string>{kWait}) return reply;
+  }
 }
 
 }  // namespace floatscope::wire

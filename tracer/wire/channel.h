@@ -21,6 +21,8 @@ inline constexpr const char* kNoCuptiVariable = "FLOATSCOPE_NO_CUPTI";
 
 // {kAdapter, libtorch_cpu's path, "1" for the C++11 string ABI or "0"} -> {adapter's path}, or {}.
 inline constexpr const char* kAdapter = "adapter";
+// Comes about once a second in place of a reply that takes long, to show that the recorder works.
+inline constexpr const char* kWait = "wait";
 // {kAttach} -> {kAttach} with the descriptor of a SharedMemory, or {}.
 inline constexpr const char* kAttach = "attach";
 // {kProblem, why this process is not traced any further} -> {}.
@@ -56,7 +58,11 @@ Descriptor Accept(const Descriptor& listener, pid_t& peer);
 bool Send(const Descriptor& socket, const std::vector<std::string>& fields, int attachment = -1);
 std::optional<Message> Receive(const Descriptor& socket, int timeout_seconds);
 
-// Asks the recorder that the environment names, and waits for its reply.
+// From now on, Request goes to this socket; or, if it is empty, to the one that the environment
+// names.
+void ChooseRecorder(const std::string& name);
+
+// Asks the recorder, and waits for its reply.
 std::optional<Message> Request(const std::vector<std::string>& fields, int timeout_seconds);
 
 }  // namespace floatscope::wire

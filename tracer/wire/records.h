@@ -64,10 +64,12 @@ struct String {
   StringId id;
 };
 
+// Sent again if the rank changes.
 struct Process {
   static constexpr Type kType = Type::kProcess;
-  int32_t rank;  // -1 when no launcher gave one.
+  int32_t rank;  // -1 when it has none.
   int32_t world_size;
+  int32_t restarts;
   StringId working_directory;
   StringId torch_version;
   StringId python_version;
@@ -81,6 +83,7 @@ struct Frame {
   uint32_t caller;
   StringId file;
   StringId function;
+  StringId text;  // Of the line, if it is in no file.
   uint32_t line;
   uint32_t end_line;
   uint32_t column;

@@ -283,6 +283,9 @@ const auto& kFunctions = *new std::map<std::string, void*>{
       *address = machine.memory.Allocate(device, bytes, nullptr, false);
       return CUDA_SUCCESS;
     }),
+    FAKE(cuMemHostUnregister, 4000, SynchronizingCall, (void* memory), [&](Machine& machine, int) {
+      return machine.memory.Unpin(memory) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+    }),
     FAKE(cuMemFree, 3020, SynchronizingCall, (CUdeviceptr address), [&](Machine& machine, int) {
       machine.memory.Free(address);
       return CUDA_SUCCESS;

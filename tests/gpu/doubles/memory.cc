@@ -34,6 +34,11 @@ uint64_t Memory::Pin(int device, void* memory, size_t bytes) {
   return address;
 }
 
+bool Memory::Unpin(void* memory) {
+  last_used_ = nullptr;
+  return allocations_.erase(reinterpret_cast<uintptr_t>(memory) | kDeviceBit) != 0;
+}
+
 const Memory::Allocation* Memory::Find(uint64_t address) const {
   const auto found = allocations_.find(address);
   return found != allocations_.end() ? &found->second : nullptr;

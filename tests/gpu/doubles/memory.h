@@ -25,6 +25,8 @@ class Memory final : public ptx::GlobalMemory {
   uint64_t Allocate(int device, size_t bytes, void* stream, bool zeroed);
   void Free(uint64_t address);
   uint64_t Pin(int device, void* memory, size_t bytes);
+  // False if it was not pinned.
+  bool Unpin(void* memory);
   // Null unless the address is the start of one.
   const Allocation* Find(uint64_t address) const;
   static std::byte* TwinOf(uint64_t address);

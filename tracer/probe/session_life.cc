@@ -1,0 +1,133 @@
+// Where a session's trace begins and ends: at the first operator, at a fork, and around a block.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdlib>
+
+#include "kernels/cpu/targets.h"
+#include "tracer/probe/session.h"
+#include "tracer/python/agent.h"
+
+namespace floatscope::probe {
+namespace {
+
+int32_t NumberFromEnvironment(std::initializer_list<const char*> names, int32_t otherwise) {
+  for (const char* name : names) {
+    const char* text = std::getenv(name);
+    char* end = nullptr;
+    const int64_t number = text != nullptr ? std::strtol(text, &end, 10) : -1;
+    if (number >= 0 && number <= INT32_MAX && end != text && *end == '\0') {
+      return static_cast<int32_t>(number);
+    }
+  }
+  return otherwise;
+}
+
+// A process group knows best. A launcher's variables may be those of the process that spawned this
+// one, as Slurm's are under mp.spawn.
+Rank ChooseRank(Rank shown) {
+  if (shown.world_size > 1) return shown;
+  const int32_t given = NumberFromEnvironment({"RANK"}, shown.rank);
+  if (given >= 0) return {given, NumberFromEnvironment({"WORLD_SIZE"}, 1)};
+  return {NumberFromEnvironment({"SLURM_PROCID", "OMPI_COMM_WORLD_RANK"}, -1),
+          NumberFromEnvironment({"WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE"}, 1)};
+}
+
+}  // namespace
+
+void Session::Connect() {
+  const std::lock_guard lock(mutex_);
+  EnsureConnected();
+}
+
+// Not before the first operator, so that a launcher or a loader worker leaves no trace file.
+void Session::EnsureConnected() {
+  if (ended_) return;
+  if (emitter_.connected()) {
+    if (locator_->KnownRank() != rank_) Introduce();
+    return;
+  }
+  emitter_.Connect();
+  Introduce();
+  emitter_.Send(0, wire::StepBegin{0, clock_.step_is_scanned()});
+}
+
+void Session::Introduce() {
+  rank_ = locator_->KnownRank();
+  const Rank rank = ChooseRank(rank_);
+  std::array<char, PATH_MAX> directory{};
+  std::array<char, PATH_MAX> executable{};
+  emitter_.Send(
+      0,
+      wire::Process{
+          .rank = rank.rank,
+          .world_size = rank.world_size,
+          .restarts = std::max(NumberFromEnvironment({"TORCHELASTIC_RESTART_COUNT"}, 0),
+                               NumberFromEnvironment({"SLURM_RESTART_COUNT"}, 0)),
+          .working_directory = emitter_.Intern(
+              getcwd(directory.data(), directory.size()) != nullptr ? directory.data() : ""),
+          .torch_version = emitter_.Intern(adapter_.torch_version),
+          .python_version = emitter_.Intern(python::Version()),
+          .instruction_set = emitter_.Intern(cpu::BestTarget().name),
+          .executable = emitter_.Intern(
+              realpath("/proc/self/exe", executable.data()) != nullptr ? executable.data() : "")});
+}
+
+void Session::Restart() {
+  clock_.Restart();
+  has_graph_ = false;
+  histograms_in_step_ = 0;
+  dataflow_.BeginStep(0);
+  dataflow_.ForgetValues();
+}
+
+void Session::End() {
+  adapter_.listen(false);
+  cuda::StopWatchingLaunches();
+  std::unique_lock lock(mutex_);
+  ended_ = true;
+  ++traces_;
+  wire::SharedMemory* memory = emitter_.Disconnect();
+  lock.unlock();
+  if (gpus_.Close() && memory != nullptr) munmap(memory, sizeof(*memory));
+  locator_->Withdraw();
+
+  lock.lock();
+  const std::vector<void*> storages = dataflow_.TakeAll();
+  emitter_.ForgetCircumstances();
+  blind_spots_.clear();
+  optimizers_.clear();
+  has_gpu_ = false;
+  lock.unlock();
+  for (void* storage : storages) adapter_.release(storage);
+}
+
+void Session::Begin(Sampling sampling) {
+  {
+    const std::lock_guard lock(mutex_);
+    clock_ = StepClock(sampling);
+    Restart();
+    gpus_.Resume();
+    ended_ = false;
+  }
+  adapter_.listen(true);
+}
+
+void Session::BeforeFork() {
+  Scanner::BeforeFork();
+  mutex_.lock();
+}
+
+void Session::AfterForkInParent() { mutex_.unlock(); }
+
+void Session::AfterForkInChild() {
+  emitter_.Disconnect();
+  gpus_.AfterForkInChild();
+  locator_->ForgetRank();
+  Restart();
+  mutex_.unlock();
+}
+
+}  // namespace floatscope::probe
