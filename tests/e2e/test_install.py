@@ -23,6 +23,10 @@ def test_pip_install_from_git_wraps_another_environment(floatscope, python):
 
     installed = replace(floatscope, executable=venv / "bin/floatscope")
     assert installed.trace(python, "-c", OVERFLOW).only_alarm()["module"] == "square"
+    package = "import floatscope._native as native; print(native.executable())"
+    assert floatscope.succeed(venv / "bin/python", "-c", package) == f"{installed.executable}\n"
+    (entry_points,) = venv.rglob("floatscope-*/entry_points.txt")
+    assert "floatscope.pytest_plugin" in entry_points.read_text()
     probe = (venv / "lib/floatscope/libfloatscope_probe.so").read_bytes()
     assert b".target sm_90" in probe
     assert b"Emulated GPU" not in probe

@@ -234,3 +234,34 @@ def test_the_libtorch_sample(emulated, python, build):
     assert (finding["kind"], finding["op"], finding["step"]) == ("overflow", "aten::sum", 8)
     assert "squares.sum(" in blamed_line(finding, source)
     assert finding["kernels"] == ["void pretend::sum_kernel<float>()"]
+
+
+def test_blocks_give_the_gpu_back_and_take_it_again(emulated, python, executable):
+    program = f"""
+import sys
+sys.path.append({str(executable.parents[1] / "lib/floatscope/python")!r})
+import floatscope, torch
+from capturing import capture
+x = torch.full((4,), 300.0, dtype=torch.float16).cuda()
+def block(work):
+    with floatscope.trace(show=False) as t:
+        work().sum().item()
+    rings = open("/proc/self/maps").read().count("memfd:floatscope")
+    print([each.op for each in t.findings], t.complete, len(t.report.coverage.gpus), rings)
+def captured():
+    global graph
+    graph, result = capture(lambda: x + 1)
+    graph.replay()
+    return result
+block(lambda: x * x)
+block(lambda: x + 1)
+block(captured)
+graph.replay()  # Its scans still have their ring.
+block(lambda: graph.replay() or x.exp())
+"""
+    assert emulated.succeed(python, "-c", program).splitlines() == [
+        "['aten::mul'] True 1 0",
+        "[] True 1 0",
+        "[] True 1 1",
+        "['aten::exp'] True 1 1",
+    ]
