@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(floatscope VERSION 0.1.0 LANGUAGES CXX)
 
 option(FLOATSCOPE_TESTS "Build the unit tests and benchmarks" ON)
+option(FLOATSCOPE_FUZZ "Build the fuzzers, and all else with sanitizers; it needs clang" OFF)
 option(FLOATSCOPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -45,6 +46,11 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "^12\\.")
   add_compile_options(-Wno-restrict)  # It warns of ordinary uses of std::string.
 endif()
+if(FLOATSCOPE_FUZZ)
+  add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all
+    -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/generated)
 
@@ -54,6 +60,10 @@ add_subdirectory(tracer)
 add_subdirectory(analyzers)
 add_subdirectory(fixer)
 add_subdirectory(cli)
+add_subdirectory(python)
+if(FLOATSCOPE_FUZZ)
+  add_subdirectory(tests/fuzz)
+endif()
 if(FLOATSCOPE_TESTS)
   add_subdirectory(tests)
   if(FLOATSCOPE_HAS_CUDA)

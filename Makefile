@@ -3,11 +3,14 @@
 # make gpu-check   Test the GPU path and time it on a GPU, or else test it in emulation.
 # make gpu-bundle  Pack gpu-check for a machine with a GPU and no network.
 # make test-neon   Test the Arm kernels under emulation.
+# make fuzz        Fuzz the readers under sanitizers, and run the ring under TSan.
+# make matrix      Test with every supported torch and Python; it needs conda.
 # make bench       Measure what tracing costs.
 # make lint        Run the formatters' checks and the linters.
 #
 # PYTHON=path        An interpreter with torch to use, instead of installing one in .venv.
 # OTHER_PYTHON=path  More interpreters to test with, each with another build of torch.
+# FUZZ_SECONDS=N     How long to fuzz each reader, in place of a short run with a fixed seed.
 # CMAKE_ARGS=...     Passed to CMake, as PYTEST_ARGS is to pytest.
 
 BUILD ?= build
@@ -24,6 +27,7 @@ TORCH = 'torch>=2.4' numpy
 # They read what floatscope writes.
 READERS = junitparser markdown-it-py pandas perfetto playwright protobuf pyte sarif-pydantic \
   sarif-tools zstandard
+TRAINERS = accelerate ipykernel lightning nbclient pytest
 LINTERS = ruff==0.17.8 mypy==2.5.0
 install = { test -x $(TOOLS)/pip || python3 -m venv $(VENV); } && \
   echo "Checking for $(1) in $(VENV)" && $(TOOLS)/python -m pip install -q --disable-pip-version-check $(1)
@@ -36,7 +40,7 @@ $(call install,pytest pytest-xdist nvidia-cuda-nvdisasm) && \
   scripts/gpu-check $(BUILD) $(TEST_PYTHON) $(TOOLS)/python $(PYTEST_OPTIONS)
 endef
 
-.PHONY: build demo packages test gpu-check gpu-bundle test-neon bench lint clean
+.PHONY: build demo packages test gpu-check gpu-bundle test-neon fuzz matrix bench lint clean
 
 build:
 	@scripts/install-system build
@@ -52,7 +56,7 @@ demo: build
 packages:
 	@scripts/install-system build
 	@$(call install,pytest pytest-xdist $(READERS))
-	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm)
+	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers timm $(TRAINERS))
 
 test: build packages
 	@scripts/install-system browser
@@ -73,13 +77,20 @@ test-neon:
 	@scripts/install-system neon
 	scripts/test-neon $(BUILD)/neon
 
+fuzz: build
+	@scripts/install-system fuzz
+	scripts/fuzz $(BUILD) $(FUZZ_SECONDS)
+
+matrix: build packages
+	scripts/matrix $(BUILD) $(TOOLS)/python $(PYTEST_ARGS)
+
 bench: build
 	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))
 	$(DEMO_PYTHON) benchmarks/overhead.py --floatscope $(FLOATSCOPE)
 
 lint: build
 	@scripts/install-system lint
-	@$(call install,$(LINTERS) $(TORCH))
+	@$(call install,$(LINTERS) $(TORCH) pytest)
 	scripts/lint $(BUILD) $(TOOLS)
 
 clean:

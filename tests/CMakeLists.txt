@@ -11,6 +11,12 @@ add_executable(floatscope_unit_tests
 target_link_libraries(floatscope_unit_tests PRIVATE
   floatscope_formats floatscope_kernels floatscope_recorder floatscope_test_main)
 
+# `make fuzz` runs it.
+add_executable(floatscope_ring_races EXCLUDE_FROM_ALL unit/ring_test.cc)
+target_compile_options(floatscope_ring_races PRIVATE -fsanitize=thread)
+target_link_options(floatscope_ring_races PRIVATE -fsanitize=thread)
+target_link_libraries(floatscope_ring_races PRIVATE floatscope_test_main Threads::Threads)
+
 if(FLOATSCOPE_HAS_CUDA)
   add_subdirectory(gpu)
 endif()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from driver import HOSTILE_FILE, HOSTILE_PROGRAM, ROOT, Driver
+from long_trace import write_long_trace
 
 
 def pytest_addoption(parser):
@@ -17,6 +18,16 @@ def pytest_addoption(parser):
     parser.addoption(
         "--other-python", action="append", default=[], help="one with another build of torch"
     )
+    parser.addoption(
+        "--only-each-python",
+        action="store_true",
+        help="only the tests that depend on torch's build",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--only-each-python"):
+        items[:] = [item for item in items if "each_python" in item.fixturenames]
 
 
 def find_program(name):
@@ -88,10 +99,15 @@ def floatscope(executable, tmp_path, cache):
 
 
 @pytest.fixture(scope="session")
-def long_trace(executable, tmp_path_factory):
-    """The folder of a trace with 2,000 modules and 100,000 steps."""
-    from long_trace import write_long_trace  # The GPU tests do without its packages.
+def schema(executable, tmp_path_factory):
+    from schema import Schema  # The GPU tests do without its packages.
 
+    return Schema(executable, tmp_path_factory.mktemp("schema"))
+
+
+@pytest.fixture(scope="session")
+def long_trace(schema, tmp_path_factory):
+    """The folder of a trace with 2,000 modules and 100,000 steps."""
     folder = tmp_path_factory.mktemp("long")
-    write_long_trace(executable, folder)
+    write_long_trace(schema, folder)
     return folder

@@ -1,32 +1,11 @@
-"""Writes the trace of a run that would take days, as docs/trace-format.md describes one."""
+"""Writes the trace of a run that would take days."""
 
-import importlib
 import random
-import struct
-import subprocess
-import sys
-
-import zstandard
 
 MODULES = 2000
 STEPS = 100_000
 SPIKE_MODULE = "blocks.123.layer7"
 SPIKE_STEP = 77_777
-
-
-def compile_schema(executable, folder):
-    schemas = executable.parents[1] / "share/floatscope/proto"
-    flags = ["--experimental_allow_proto3_optional", f"-I{schemas}", f"--python_out={folder}"]
-    subprocess.run(["protoc", *flags, "trace.proto"], check=True)
-
-
-def write_file(path, pb, chunks):
-    compressor = zstandard.ZstdCompressor(write_checksum=True)
-    with path.open("wb") as file:
-        file.write(b"FLTSCOPE" + struct.pack("<I", 1))
-        for packets in chunks:
-            frame = compressor.compress(pb.Chunk(packets=packets).SerializeToString())
-            file.write(struct.pack("<I", len(frame)) + frame)
 
 
 def process_chunks(pb):
@@ -61,10 +40,7 @@ def process_chunks(pb):
     yield [{"end": {}}]
 
 
-def write_long_trace(executable, folder):
-    compile_schema(executable, folder)
-    sys.path.append(str(folder))
-    pb = importlib.import_module("trace_pb2")
+def write_long_trace(schema, folder):
     command = [{"command": {"arguments": ["python", "train.py"]}}, {"end": {"processes": 1}}]
-    write_file(folder / "host-0-0.fstrace", pb, [command])
-    write_file(folder / "host-1-0.fstrace", pb, process_chunks(pb))
+    schema.write(folder / "host-0-0.fstrace", [command])
+    schema.write(folder / "host-1-0.fstrace", process_chunks(schema.pb))

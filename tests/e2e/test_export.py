@@ -9,7 +9,7 @@ import sys
 import pandas as pd
 import pytest
 from driver import HOSTILE_FILE, HOSTILE_NAME, ROOT
-from long_trace import compile_schema
+from schema import compile_schema
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 
