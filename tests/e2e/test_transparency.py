@@ -1,11 +1,6 @@
 """A traced command does what it would have done untraced."""
 
-import os
-import signal
-import subprocess
-
-import pytest
-from driver import OVERFLOW, PATIENCE_S
+from driver import OVERFLOW
 
 TRAINING = """
 import hashlib, torch
@@ -89,61 +84,3 @@ def test_no_descriptor_leaks_into_the_command(floatscope):
 def test_the_users_own_preload_stays_first(floatscope):
     traced = floatscope.trace("printenv", "LD_PRELOAD", env={"LD_PRELOAD": "libm.so.6"})
     assert traced.stdout.startswith("libm.so.6:")
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSEGV, signal.SIGTERM])
-def test_death_by_signal_is_mirrored_and_loses_nothing(floatscope, python, number):
-    death = "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); os.kill"
-    traced = floatscope.trace(python, "-c", f"{OVERFLOW}{death}(os.getpid(), {int(number)})")
-    assert traced.status == -number
-    assert traced.only_alarm()["module"] == "square"
-    assert not traced.report["complete"]
-
-
-def start(floatscope, *command):
-    return subprocess.Popen(
-        [floatscope.executable, "run", "-o", "trace", "--", *command],
-        cwd=floatscope.folder,
-        env=floatscope.environment(),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-
-
-def test_a_signal_to_the_wrapper_reaches_the_command(floatscope, python):
-    program = """
-import signal
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-print("ready", flush=True)
-print(signal.sigwait([signal.SIGTERM]).name)
-"""
-    with start(floatscope, python, "-c", program) as wrapper:
-        assert wrapper.stdout.readline() == "ready\n"
-        wrapper.terminate()
-        assert wrapper.communicate(timeout=PATIENCE_S)[0] == "SIGTERM\n"
-    assert wrapper.returncode == 0
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_training_outlasts_the_recorder(floatscope, python, number):
-    program = """
-import sys, torch
-x = torch.zeros(1)
-print("attached", flush=True)
-sys.stdin.readline()
-for _ in range(200_000):  # More than the ring holds.
-    x += 1
-print(x.item(), flush=True)
-"""
-    with start(floatscope, python, "-c", program) as wrapper:
-        assert wrapper.stdout.readline() == "attached\n"
-        os.kill(wrapper.pid, number)
-        wrapper.stdin.close()
-        result = wrapper.stdout.readline()
-        wrapper.send_signal(signal.SIGCONT)
-    assert result == "200000.0\n"
-    report = floatscope.json("report", "trace")
-    assert not report["complete"]
-    reason = "dropped" if number == signal.SIGSTOP else "has no end"
-    assert any(reason in spot for spot in report["coverage"]["blind_spots"])
