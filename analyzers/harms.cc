@@ -75,7 +75,11 @@ class HarmFinder {
 
   std::optional<Harm::Type> OfWriting(const Node& node, const trace::Value& value,
                                       const Link& link) const {
-    if (!IsFault(link) || node.IsUpdate()) return std::nullopt;
+    if (!IsFault(link)) return std::nullopt;
+    if (node.IsUpdate()) {  // If the step is not scanned, what the optimizer writes is not seen.
+      const bool applied = node.op->inputs().empty() && !facts_.trace.StepAt(node.step).skipped();
+      return applied ? std::optional(Harm::Type::kOptimizerWrite) : std::nullopt;
+    }
     if (value.state() != 0) {
       // A buffer can hold NaN to mean "no value yet". That does no harm until it is used.
       if (link.cause == Cause::kExternal && link.WasOnlyCopied()) return std::nullopt;

@@ -118,6 +118,12 @@ std::vector<report::Finding> FindRootCauses(const Facts& facts) {
   std::vector<report::Finding> findings;
   for (const auto& [harm, sites] : FindIncidents(facts)) {
     report::Finding& finding = findings.emplace_back(Describe(facts, harm, "error"));
+    if (harm.link->presumed) {
+      finding.set_confidence("likely");
+      AddEvidence(finding, "sampled",
+                  "this operator was watched for its small headroom; those between it and the harm "
+                  "were not scanned");
+    }
     AddSpread(facts, harm, finding);
     AddDamage(facts, sites, finding);
   }

@@ -93,7 +93,11 @@ const trace::Value* DenominatorOf(const Node& node, const trace::Value& output) 
 }
 
 Trails::Trails(const ProcessTrace& trace, const Graph& graph, const Masks& masks)
-    : graph_(graph), masks_(masks), trace_(trace) {
+    : graph_(graph),
+      masks_(masks),
+      trace_(trace),
+      samples_(std::ranges::any_of(trace.steps,
+                                   [](const auto& entry) { return !entry.second.scanned(); })) {
   for (const Node& node : graph.nodes()) {
     for (const trace::Value& input : node.op->inputs()) {
       if (!IsFinite(input) && Find(input.id()) == nullptr) AddRead(node, input);
@@ -216,7 +220,29 @@ bool Trails::WasMaskedOut(const Link& link, const Node& reader) const {
          link.origin->node->step == reader.step && step.has_loss() && std::isfinite(step.loss());
 }
 
+// In steps that are not scanned, a site with little headroom still is. If one has just broken, then
+// what comes out of the dark after it is very likely its doing.
+const Link* Trails::WatchedFaultBefore(const Node& reader) const {
+  const Link* found = nullptr;
+  for (auto link = links_.rbegin(); link != links_.rend() && link->node->step + 1 >= reader.step;
+       ++link) {
+    const bool is_origin =
+        link->parent == nullptr && link->written && link->cause == Cause::kOverflow;
+    if (is_origin && link->node->site->module() != 0 &&
+        link->node->site->phase() == trace::FORWARD && !trace_.StepAt(link->node->step).scanned() &&
+        masks_.IsSuspect(*link->value)) {
+      found = &*link;
+    }
+  }
+  return found;
+}
+
 void Trails::Add(Link link) {
+  if (link.parent == nullptr && link.cause == Cause::kUnseen && samples_) {
+    link.parent = WatchedFaultBefore(*link.node);
+    link.presumed = link.parent != nullptr;
+  }
+  link.presumed |= link.parent != nullptr && link.parent->presumed;
   Link& added = links_.emplace_back(link);
   added.origin = link.parent != nullptr ? link.parent->origin : &added;
   added.cause = added.origin->cause;

@@ -32,6 +32,8 @@ struct Link {
   const Node* reader = nullptr;
   // If it began in backward from a value that did no harm in forward: the origin of that one.
   const Link* hidden = nullptr;
+  // Somewhere since its origin, it passed through operators that were not scanned.
+  bool presumed = false;
 };
 
 class Trails {
@@ -51,11 +53,13 @@ class Trails {
   void BlameLaunch(Link& link) const;
   void AddWritten(const Node& writer, const trace::Value& value);
   bool WasMaskedOut(const Link& link, const Node& reader) const;
+  const Link* WatchedFaultBefore(const Node& reader) const;
   void Add(Link link);
 
   const Graph& graph_;
   const Masks& masks_;
   const ProcessTrace& trace_;
+  bool samples_;  // Some steps were not scanned.
   std::deque<Link> links_;
   absl::flat_hash_map<uint64_t, Link*> by_id_;
 };

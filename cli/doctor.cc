@@ -42,7 +42,7 @@ Outcome CheckKernels() {
   halves[999] = 0xfbff;  // -65504
   RawStats stats;
   cpu::BestTarget().kernel(reinterpret_cast<const std::byte*>(halves.data()), halves.size(),
-                           DType::kFloat16, stats);
+                           DType::kFloat16, stats, nullptr);
   const std::string name(cpu::BestTarget().name);
   if (stats.pos_inf == 1 && stats.zeros == 998 && stats.max_negative == 0x7bff) return name;
   return absl::InternalError(name + " gives wrong statistics; rebuild with another compiler");

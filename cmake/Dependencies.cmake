@@ -38,6 +38,9 @@ floatscope_require(ZSTD_INCLUDE_DIR zstd libzstd-dev zstd)
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
 floatscope_require(HIGHWAY_INCLUDE_DIR Highway libhwy-dev libhwy)
 
+find_path(ROBIN_MAP_INCLUDE_DIR tsl/robin_map.h)
+floatscope_require(ROBIN_MAP_INCLUDE_DIR robin-map robin-map-dev tsl_robin_map)
+
 find_package(CLI11 CONFIG QUIET)
 floatscope_require(CLI11_FOUND CLI11 libcli11-dev cli11)
 
@@ -47,6 +50,7 @@ floatscope_require(TOML11_INCLUDE_DIR toml11 libtoml11-dev toml11)
 if(FLOATSCOPE_TESTS)
   find_package(Catch2 CONFIG QUIET)
   floatscope_require(Catch2_FOUND Catch2 catch2 catch2)
+  find_package(benchmark CONFIG QUIET)  # Only `make bench` needs it.
 endif()
 
 if(missing)

@@ -5,12 +5,11 @@
 namespace floatscope {
 namespace {
 
-Layout Dense(int64_t count) {
-  Layout layout;
+bool MakeDense(int64_t count, Layout& layout) {
   layout.rank = 1;
   layout.axes[0] = {count, 1};
   layout.count = layout.extent = count;
-  return layout;
+  return true;
 }
 
 // Joins each axis to the one before it when together they step evenly.
@@ -29,21 +28,28 @@ void Coalesce(Layout& layout) {
 
 }  // namespace
 
-std::optional<Layout> MakeLayout(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
-  if (sizes.size() != strides.size()) return std::nullopt;
-  if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return Dense(0);
+bool MakeLayout(std::span<const int64_t> sizes, std::span<const int64_t> strides, Layout& layout) {
+  if (sizes.size() != strides.size()) return false;
+  int64_t adjacent = 1;
+  bool is_contiguous = true;  // Nearly every tensor is, and this way has no branch to mispredict.
+  for (size_t i = sizes.size(); i-- > 0;) {
+    is_contiguous &= strides[i] == adjacent && sizes[i] > 0;
+    is_contiguous &= !__builtin_mul_overflow(adjacent, sizes[i], &adjacent);
+  }
+  if (is_contiguous) return MakeDense(adjacent, layout);
+  if (std::find(sizes.begin(), sizes.end(), 0) != sizes.end()) return MakeDense(0, layout);
 
-  Layout layout;
+  layout.rank = 0;
   layout.count = layout.extent = 1;
   for (size_t i = sizes.size(); i-- > 0;) {
-    if (sizes[i] < 0 || strides[i] < 0) return std::nullopt;
+    if (sizes[i] < 0 || strides[i] < 0) return false;
     if (sizes[i] == 1 || strides[i] == 0) continue;
     int64_t reach = 0;
     if (layout.rank == Layout::kMaxAxes ||
         __builtin_mul_overflow(layout.count, sizes[i], &layout.count) ||
         __builtin_mul_overflow(sizes[i] - 1, strides[i], &reach) ||
         __builtin_add_overflow(layout.extent, reach, &layout.extent)) {
-      return std::nullopt;
+      return false;
     }
     int at = layout.rank++;
     for (; at > 0 && layout.axes[at - 1].stride > strides[i]; --at) {
@@ -51,9 +57,14 @@ std::optional<Layout> MakeLayout(std::span<const int64_t> sizes, std::span<const
     }
     layout.axes[at] = {sizes[i], strides[i]};
   }
-  if (layout.rank == 0) return Dense(1);
+  if (layout.rank == 0) return MakeDense(1, layout);
   Coalesce(layout);
-  return layout;
+  return true;
+}
+
+std::optional<Layout> MakeLayout(std::span<const int64_t> sizes, std::span<const int64_t> strides) {
+  Layout layout;
+  return MakeLayout(sizes, strides, layout) ? std::optional(layout) : std::nullopt;
 }
 
 }  // namespace floatscope

@@ -31,4 +31,7 @@ struct Layout {
 // Fails on a negative size or stride, on too many axes and on arithmetic overflow.
 std::optional<Layout> MakeLayout(std::span<const int64_t> sizes, std::span<const int64_t> strides);
 
+// The same in place, since a Layout is large and nearly all of it is unused.
+bool MakeLayout(std::span<const int64_t> sizes, std::span<const int64_t> strides, Layout& layout);
+
 }  // namespace floatscope

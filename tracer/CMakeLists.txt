@@ -35,6 +35,7 @@ floatscope_in_process(probe
   probe/session.cc
   probe/session_launches.cc
   probe/session_life.cc
+  probe/session_sampling.cc
   probe/session_updates.cc
   probe/view.cc
   python/agent.cc
@@ -46,6 +47,8 @@ floatscope_in_process(probe
   python/optimizers.cc
   python/ranks.cc)
 target_link_libraries(floatscope_probe PRIVATE floatscope_cuda floatscope_wire Threads::Threads)
+target_compile_options(floatscope_probe PRIVATE -fno-plt)
+target_include_directories(floatscope_probe SYSTEM PRIVATE ${ROBIN_MAP_INCLUDE_DIR})
 
 floatscope_in_process(preload preload/preload.cc preload/yield_cupti.cc)
 target_compile_options(floatscope_preload PRIVATE -fno-exceptions -fno-rtti)
@@ -56,7 +59,8 @@ floatscope_in_process(overlay overlay/overlay.cc)
 target_compile_options(floatscope_overlay PRIVATE -fno-exceptions -fno-rtti)
 
 # The adapter is shipped as source; the recorder builds it against the torch that it meets.
-foreach(file probe/interface.h torch/adapter.cc torch/adapter.map torch/operator_table.h
+foreach(file probe/interface.h torch/adapter.cc torch/adapter.map torch/callback.h
+             torch/operator_table.h torch/scopes.h
              torch/streams.h torch/tensors.h)
   configure_file(${file} ${private_dir}/adapter/tracer/${file} COPYONLY)
 endforeach()
@@ -79,6 +83,7 @@ add_library(floatscope_recorder STATIC
   recorder/subprocess.cc
   recorder/summaries.cc
   recorder/symbolizer.cc
-  recorder/text.cc)
+  recorder/text.cc
+  recorder/vigil.cc)
 target_link_libraries(floatscope_recorder
   PUBLIC floatscope_kernels floatscope_proto floatscope_wire Threads::Threads)

@@ -37,13 +37,16 @@ void DescribeUnseenOrigin(const Facts& facts, const Link& origin, report::Findin
     --first;
   }
   std::string advice = "see the blind spots below; for a compiled model, run again with --eager";
+  std::string steps;
   if (other_rank) {
     advice = "trace every rank, to see the one that sent it";
   } else if (first < step || !facts.trace.StepAt(step).scanned()) {
-    advice =
-        absl::StrCat("run again with --steps ", first, ":", step + 1, " to see where it began");
+    steps = absl::StrCat(first, ":", step + 1);
+    advice = absl::StrCat("it began in a step that was not scanned; run again with --steps ", steps,
+                          " to see where");
   }
   AddFix(finding, "rerun", advice);
+  finding.mutable_fixes()->rbegin()->set_steps(steps);
 }
 
 }  // namespace floatscope

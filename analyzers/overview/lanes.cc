@@ -50,7 +50,9 @@ page::Lane LaneOf(const Facts& facts, size_t lanes) {
   for (const auto& [number, step] : steps) {
     const size_t bucket = number / lane.bucket_steps();
     if (step.has_loss()) loss.Add(bucket, step.loss() / scales.At(number));
-    for (const trace::Update& update : step.updates()) norm.Add(bucket, update.gradient_norm());
+    for (const auto* updates : {&step.updates(), &step.watched_updates()}) {
+      for (const trace::Update& update : *updates) norm.Add(bucket, update.gradient_norm());
+    }
     if (step.has_scale() || scales.At(number) != 1)
       scale.Add(bucket, step.has_scale() ? step.scale() : scales.At(number));
     if (step.has_scale()) skipped.Add(bucket, step.skipped() ? 1 : 0);

@@ -79,8 +79,8 @@ void WriteSteps(const Facts& facts, Sink write) {
     const auto when = [](bool present, double value) {
       return present ? std::optional(value) : std::nullopt;
     };
-    const trace::Update& update =
-        step.updates().empty() ? trace::Update::default_instance() : step.updates(0);
+    const auto& updates = step.updates().empty() ? step.watched_updates() : step.updates();
+    const trace::Update& update = updates.empty() ? trace::Update::default_instance() : updates[0];
     write(Line("step", facts.trace, number)
               .Flag("finished", step.finished())
               .Flag("scanned", step.scanned())
@@ -88,7 +88,7 @@ void WriteSteps(const Facts& facts, Sink write) {
               .Number("loss", when(step.has_loss(), step.loss() / scales.At(number)))
               .Number("loss_scale", step.has_scale() ? step.scale() : scales.At(number))
               .Count("micro_batches", step.backward_passes())
-              .Number("gradient_norm", when(!step.updates().empty(), update.gradient_norm()))
+              .Number("gradient_norm", when(!updates.empty(), update.gradient_norm()))
               .Number("rate", when(update.has_rate(), update.rate()))
               .Count("operators", step.operators())
               .Finish());

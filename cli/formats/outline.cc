@@ -157,13 +157,15 @@ std::string NextCommand(const report::Report& report, const std::filesystem::pat
   if (report.has_forecast() || report.has_diff() || report.check().verdict() == "passed") return "";
   if (report.coverage().tensors() == 0) return "floatscope doctor";
   if (!report.findings().empty() && report.findings(0).severity() != "note" &&
-      !report.command().empty() &&
-      std::ranges::any_of(report.findings(0).fixes(),
-                          [](auto& fix) { return !fix.recipes().empty(); }) &&
-      report.findings(0).source().file().ends_with(".py")) {
-    std::string next = "floatscope fix --";
-    for (const std::string& word : report.command()) absl::StrAppend(&next, " ", ShellWord(word));
-    return next;
+      !report.command().empty()) {
+    std::string command = " --";
+    for (const std::string& word : report.command())
+      absl::StrAppend(&command, " ", ShellWord(word));
+    for (const report::Fix& fix : report.findings(0).fixes()) {
+      if (!fix.steps().empty()) return "floatscope run --steps " + ShellWord(fix.steps()) + command;
+      if (!fix.recipes().empty() && report.findings(0).source().file().ends_with(".py"))
+        return "floatscope fix" + command;
+    }
   }
   const std::string name = folder.string();
   return "floatscope layers " + ShellWord(name.starts_with('-') ? "./" + name : name);

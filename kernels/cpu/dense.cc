@@ -13,6 +13,7 @@
 #include <array>
 #include <cstring>
 
+#include "kernels/cpu/squares.h"
 #include "kernels/stats.h"
 
 #ifdef FLOATSCOPE_EXPECTED_TARGET
@@ -28,18 +29,22 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Lane counters are flushed after each block, before an 8-bit lane could wrap.
 constexpr size_t kBlockVectors = 240;
+// A processor's own prefetching stops at each page.
+[[maybe_unused]] constexpr size_t kPrefetchBytes = 2048;
 
 template <typename Bits>
 class Scanner {
  public:
   explicit Scanner(const Format& format) : format_(format) {}
 
-  void Run(const std::byte* data, size_t count, RawStats& stats) {
+  void Run(const std::byte* data, size_t count, RawStats& stats, double* squares) {
     const size_t lanes = hn::Lanes(D());
     Extremes extremes;
     for (size_t left = count / lanes; left > 0;) {
       const size_t vectors = std::min(left, kBlockVectors);
       AddBlock(data, vectors, extremes);
+      if (squares != nullptr)
+        *squares += SumOfSquares<Bits>(data, vectors * lanes, format_, found_.finite());
       data += vectors * lanes * sizeof(Bits);
       left -= vectors;
     }
@@ -48,6 +53,8 @@ class Scanner {
       std::array<std::byte, sizeof(V)> tail{};
       std::memcpy(tail.data(), data, count % lanes * sizeof(Bits));
       AddBlock(tail.data(), 1, extremes);
+      if (squares != nullptr)
+        *squares += SumOfSquares<Bits>(data, count % lanes, format_, found_.finite());
     }
     found_.count = count;
     found_.zeros = count - nonzero_;
@@ -151,6 +158,7 @@ class Scanner {
   template <typename Predicate>
   static uint64_t CountIf(const std::byte* data, size_t vectors, Predicate predicate) {
     Counter counter;
+#pragma GCC unroll 4
     for (size_t i = 0; i < vectors; ++i) counter.Add(predicate(Load(data, i)));
     return counter.Total();
   }
@@ -158,25 +166,51 @@ class Scanner {
   void AddBlock(const std::byte* data, size_t vectors, Extremes& extremes) {
     Extremes block;
     Counter zeros;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < vectors; ++i) {
+    const auto add = [&](size_t i) {
       const V v = Load(data, i);
       block.Add(v);
       zeros.Add(hn::Eq(Magnitude(v), hn::Zero(D())));
+    };
+    size_t done = 0;
+#if HWY_TARGET != HWY_SCALAR  // There, the compiler makes vectors of the plain loop.
+    constexpr size_t kLineBytes = 64;
+    constexpr size_t kUnrolled = 2 * kLineBytes / sizeof(V);
+    for (; done + kUnrolled <= vectors; done += kUnrolled) {
+      const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) + done * sizeof(V) + kPrefetchBytes;
+      for (const uintptr_t line : {ahead, ahead + kLineBytes}) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the tensor.
+        __builtin_prefetch(reinterpret_cast<void*>(line));
+      }
+#pragma GCC unroll 8
+      for (size_t i = 0; i < kUnrolled; ++i) add(done + i);
     }
-    nonzero_ += vectors * hn::Lanes(D()) - zeros.Total();
+#endif
+    for (; done < vectors; ++done) add(done);
+    const uint64_t all = vectors * hn::Lanes(D());
+    const uint64_t zero_count = zeros.Total();
+    nonzero_ += all - zero_count;
 
     if (format_.encoding == Encoding::kUnsignedZero) {
-      const uint64_t nan = CountIf(data, vectors, [](V v) { return hn::Eq(v, Splat(kSign)); });
+      const uint64_t nan =
+          zero_count == 0 ? 0 : CountIf(data, vectors, [](V v) { return hn::Eq(v, Splat(kSign)); });
       found_.nan += nan;
       nonzero_ += nan;
     } else if (block.AnyAbove(format_.max_code)) {
+      // Once a run has broken, its tensors hold nothing else; and then the extremes tell all.
+      const uint64_t least_nan = format_.max_code + (format_.encoding == Encoding::kIeee ? 2 : 1);
+      if (!block.AnyNonzeroBelow(least_nan)) {
+        found_.nan += all - zero_count;
+        return;
+      }
       block = SiftNonFinite(data, vectors);
     }
     if (block.AnyNonzeroBelow(format_.min_normal_code())) {
-      found_.subnormals += CountIf(data, vectors, [code = format_.min_normal_code()](V v) {
-        return hn::AndNot(Above(Magnitude(v), code - 1), Above(Magnitude(v), 0));
-      });
+      const uint64_t code = format_.min_normal_code() - 1;
+      const uint64_t above =
+          block.AnyAbove(code) || !found_.finite()
+              ? CountIf(data, vectors, [code](V v) { return Above(Magnitude(v), code); })
+              : 0;
+      found_.subnormals += all - zero_count - above;
     }
     extremes.Merge(block);
   }
@@ -212,36 +246,55 @@ class Scanner {
 
 // Block scales: unsigned, and a small fraction of the tensor that they scale.
 void ScanExponents(const std::byte* data, size_t count, RawStats& stats) {
-  uint8_t lowest = 0xff;
-  uint8_t highest_code = 0;
+  constexpr size_t kLanes = 64;  // In which the compiler can keep separate results.
+  std::array<uint8_t, kLanes> lowest;
+  std::array<uint8_t, kLanes> highest_code{};
+  lowest.fill(0xff);
   RawStats found;
-  for (size_t i = 0; i < count; ++i) {
-    const auto bits = static_cast<uint8_t>(data[i]);
-    lowest = std::min(lowest, bits);
-    highest_code = std::max(highest_code, static_cast<uint8_t>(bits + 1));
-    found.nan += bits == 0xff ? 1 : 0;
+  for (size_t done = 0; done < count; done += kLanes) {
+    std::array<uint8_t, kLanes> bits;
+    const size_t size = std::min(kLanes, count - done);
+    if (size == kLanes) {
+      std::memcpy(bits.data(), data + done, kLanes);
+    } else {
+      bits.fill(0xff);  // NaN takes no part in the extremes.
+      std::memcpy(bits.data(), data + done, size);
+    }
+    uint8_t nan = 0;
+#pragma GCC unroll 1
+    for (size_t i = 0; i < kLanes; ++i) {
+      const auto code = static_cast<uint8_t>(bits[i] + 1);
+      lowest[i] = bits[i] < lowest[i] ? bits[i] : lowest[i];
+      highest_code[i] = code > highest_code[i] ? code : highest_code[i];
+      nan += code == 0 ? 1 : 0;
+    }
+    found.nan += nan - (kLanes - size);
   }
   found.count = count;
-  found.max_positive = highest_code;
-  found.min_nonzero = static_cast<uint8_t>(lowest + 1);
+  found.max_positive = std::ranges::max(highest_code);
+  found.min_nonzero = static_cast<uint8_t>(std::ranges::min(lowest) + 1);
   stats.Merge(found);
 }
 
 }  // namespace
 
 __attribute__((flatten)) void FLOATSCOPE_DENSE_KERNEL(const std::byte* data, size_t count,
-                                                      DType dtype, RawStats& stats) {
+                                                      DType dtype, RawStats& stats,
+                                                      double* squares) {
   const Format& format = FormatOf(dtype);
-  if (format.encoding == Encoding::kExponentOnly) return ScanExponents(data, count, stats);
+  if (format.encoding == Encoding::kExponentOnly) {
+    if (squares != nullptr) *squares += SumOfSquares<uint8_t>(data, count, format, false);
+    return ScanExponents(data, count, stats);
+  }
   switch (format.bytes) {
     case 1:
-      return Scanner<uint8_t>(format).Run(data, count, stats);
+      return Scanner<uint8_t>(format).Run(data, count, stats, squares);
     case 2:
-      return Scanner<uint16_t>(format).Run(data, count, stats);
+      return Scanner<uint16_t>(format).Run(data, count, stats, squares);
     case 4:
-      return Scanner<uint32_t>(format).Run(data, count, stats);
+      return Scanner<uint32_t>(format).Run(data, count, stats, squares);
     default:
-      return Scanner<uint64_t>(format).Run(data, count, stats);
+      return Scanner<uint64_t>(format).Run(data, count, stats, squares);
   }
 }
 

@@ -1,6 +1,5 @@
 #include "kernels/cpu/inspect.h"
 
-#include <bit>
 #include <cstring>
 #include <numeric>
 
@@ -50,66 +49,21 @@ uint64_t FirstBad(const void* data, const Layout& layout, DType dtype) {
   return begin;
 }
 
-// Separate sums, which the compiler can keep in vectors.
-template <typename Element, typename Decoder>
-double SumOfSquares(const std::byte* data, int64_t count, Decoder decode) {
-  std::array<double, 8> sums{};
-  const auto add = [&](int64_t ordinal, double& sum) {
-    Element element;
-    std::memcpy(&element, data + ordinal * sizeof(element), sizeof(element));
-    const double value = decode(element);
-    sum += value * value;
-  };
-  int64_t done = 0;
-  for (; done + std::ssize(sums) <= count; done += std::ssize(sums)) {
-    for (int i = 0; i < std::ssize(sums); ++i) add(done + i, sums[i]);
-  }
-  for (; done < count; ++done) add(done, sums[0]);
-  return std::accumulate(sums.begin(), sums.end(), 0.0);
-}
-
-double SumOfSquares(const std::byte* data, DType dtype, const RawStats& stats) {
-  const auto count = static_cast<int64_t>(stats.count);
-  if (stats.finite() && dtype == DType::kFloat32) {
-    return SumOfSquares<float>(data, count, [](float value) { return value; });
-  }
-  if (stats.finite() && dtype == DType::kBFloat16) {
-    return SumOfSquares<uint16_t>(data, count,
-                                  [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
-  }
-  if (stats.finite() && dtype == DType::kFloat16) {
-    return SumOfSquares<uint16_t>(data, count, [](uint32_t bits) {
-      const uint32_t code = bits & 0x7fff;
-      return code < 0x400 ? static_cast<float>(code) * 0x1p-24F
-                          : std::bit_cast<float>((code + (112 << 10)) << 13);
-    });
-  }
-  const Format& format = FormatOf(dtype);
-  double sum = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    const double value = format.ValueOf(BitsAt(data + i * format.bytes, format.bytes));
-    if (std::isfinite(value)) sum += value * value;
-  }
-  return sum;
-}
-
 }  // namespace
 
-Details Inspect(const void* data, const Layout& layout, DType dtype, const RawStats& stats,
-                const Wishes& wishes) {
+void ReadOperands(const Operands& operands, Details& details) {
+  for (int i = 0; i < operands.count && details.first_bad != 0; ++i) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    const auto* element =
+        reinterpret_cast<const std::byte*>(operands.AddressOf(i, details.first_bad - 1));
+    details.operands[i] = BitsAt(element, operands.bytes[i]);
+  }
+}
+
+Details Inspect(const void* data, const Layout& layout, DType dtype, const RawStats& stats) {
   const auto* first = static_cast<const std::byte*>(data);
   Details details{};
-  if (!stats.finite()) {
-    const uint64_t ordinal = FirstBad(data, layout, dtype);
-    const Operands& operands = wishes.operands;
-    details.first_bad = ordinal + 1;
-    for (int i = 0; i < operands.count; ++i) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      const auto* element = reinterpret_cast<const std::byte*>(operands.AddressOf(i, ordinal));
-      details.operands[i] = BitsAt(element, operands.bytes[i]);
-    }
-  }
-  if (wishes.sum_of_squares) details.sum_of_squares = SumOfSquares(first, dtype, stats);
+  if (!stats.finite()) details.first_bad = FirstBad(data, layout, dtype) + 1;
   if (IsSampled(dtype, layout.dense())) {
     for (int i = 0; i < kSampleSize; ++i) {
       std::memcpy(&details.sample[i], first + 2 * SampleOrdinal(i, layout.count), 2);

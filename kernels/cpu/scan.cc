@@ -9,7 +9,7 @@
 namespace floatscope::cpu {
 namespace {
 
-constexpr int64_t kPieceBytes = 1 << 18;
+constexpr int64_t kPieceBytes = 1 << 16;
 // Shorter runs are copied together first, to spread the kernel's fixed cost.
 constexpr int64_t kDirectRunBytes = 2048;
 constexpr int64_t kGatherBytes = 8192;
@@ -19,6 +19,7 @@ struct Job {
   const Layout& layout;
   DType dtype;
   DenseKernel kernel;
+  bool takes_squares;
 };
 
 // Calls `visit(offset, length)` for each run along the innermost axis in elements [begin, end).
@@ -56,7 +57,7 @@ void ScanStrided(const Job& job, int64_t begin, int64_t end, RawStats& stats) {
   int64_t held = 0;
   ForEachRun(job.layout, begin, end, [&](int64_t offset, int64_t length) {
     if (stride == 1 && length * kBytes >= kDirectRunBytes) {
-      return job.kernel(job.data + offset * kBytes, length, job.dtype, stats);
+      return job.kernel(job.data + offset * kBytes, length, job.dtype, stats, nullptr);
     }
     for (int64_t done = 0; done < length;) {
       const int64_t batch = std::min(length - done, kCapacity - held);
@@ -72,18 +73,19 @@ void ScanStrided(const Job& job, int64_t begin, int64_t end, RawStats& stats) {
       done += batch;
       held += batch;
       if (held == kCapacity) {
-        job.kernel(gathered.data(), held, job.dtype, stats);
+        job.kernel(gathered.data(), held, job.dtype, stats, nullptr);
         held = 0;
       }
     }
   });
-  if (held != 0) job.kernel(gathered.data(), held, job.dtype, stats);
+  if (held != 0) job.kernel(gathered.data(), held, job.dtype, stats, nullptr);
 }
 
-void ScanRange(const Job& job, int64_t begin, int64_t end, RawStats& stats) {
+void ScanRange(const Job& job, int64_t begin, int64_t end, RawStats& stats, double& squares) {
   const int bytes = FormatOf(job.dtype).bytes;
   if (job.layout.dense())
-    return job.kernel(job.data + begin * bytes, end - begin, job.dtype, stats);
+    return job.kernel(job.data + begin * bytes, end - begin, job.dtype, stats,
+                      job.takes_squares ? &squares : nullptr);
   switch (bytes) {
     case 1:
       return ScanStrided<1>(job, begin, end, stats);
@@ -105,37 +107,53 @@ struct SharedJob {
     const int64_t count = shared.job.layout.count;
     const int64_t piece = kPieceBytes / FormatOf(shared.job.dtype).bytes;
     RawStats stats;
+    double squares = 0;
     for (int64_t begin = 0; (begin = shared.next.fetch_add(piece)) < count;) {
-      ScanRange(shared.job, begin, std::min(begin + piece, count), stats);
+      ScanRange(shared.job, begin, std::min(begin + piece, count), stats, squares);
     }
     const std::lock_guard lock(shared.mutex);
     shared.total.Merge(stats);
+    shared.squares += squares;
   }
 
   const Job& job;
   std::atomic<int64_t> next = 0;
   std::mutex mutex;
   RawStats total;
+  double squares = 0;
 };
 
 }  // namespace
 
 RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options) {
-  const Job job{static_cast<const std::byte*>(data), layout, dtype, options.kernel};
+  if (layout.dense() && options.threads == 1) {  // Nearly every tensor.
+    RawStats stats;
+    if (options.sum_of_squares != nullptr) *options.sum_of_squares = 0;
+    options.kernel(static_cast<const std::byte*>(data), layout.count, dtype, stats,
+                   options.sum_of_squares);
+    return stats;
+  }
+  const Job job{static_cast<const std::byte*>(data), layout, dtype, options.kernel,
+                options.sum_of_squares != nullptr};
+  double unwanted = 0;
+  double& squares = job.takes_squares ? *options.sum_of_squares : unwanted;
   if (options.runner != nullptr && options.threads > 1 && WorthThreads(layout, dtype)) {
     SharedJob shared(job);
     options.runner(SharedJob::Work, &shared, options.threads);
+    squares = shared.squares;
     return shared.total;
   }
   RawStats stats;
-  if (layout.count > 0) ScanRange(job, 0, layout.count, stats);
+  squares = 0;
+  if (layout.count > 0) ScanRange(job, 0, layout.count, stats, squares);
   return stats;
 }
 
 RawStats ScanPart(const void* data, const Layout& layout, DType dtype, int64_t begin, int64_t end) {
   RawStats stats;
-  ScanRange({static_cast<const std::byte*>(data), layout, dtype, BestTarget().kernel}, begin, end,
-            stats);
+  double unwanted = 0;
+  ScanRange({static_cast<const std::byte*>(data), layout, dtype, BestTarget().kernel, false}, begin,
+            end, stats, unwanted);
   return stats;
 }
 

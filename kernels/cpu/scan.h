@@ -15,11 +15,14 @@ struct ScanOptions {
   // The kernels own no threads: they borrow the caller's, and only for a large tensor.
   ParallelRunner runner = nullptr;
   int threads = 1;
+  // If set, it gets that of the finite elements. Only for a dense tensor.
+  double* sum_of_squares = nullptr;
 };
 
-// Whether the tensor is large enough to repay waking threads.
+// Whether the tensor is large enough to repay waking threads. At such a size the operator has just
+// used them, so they are still spinning, and have its result in their caches.
 inline bool WorthThreads(const Layout& layout, DType dtype) {
-  return layout.count >= (1 << 20) / FormatOf(dtype).bytes;
+  return layout.count > 1 << 15 && layout.count >= (1 << 18) / FormatOf(dtype).bytes;
 }
 
 // Reads only the elements of `layout`, the first of which is at `data`.

@@ -5,10 +5,14 @@
 namespace floatscope::cpu {
 
 // dense.cc, compiled once under each name.
-void ScanDenseAvx512(const std::byte* data, size_t count, DType dtype, RawStats& stats);
-void ScanDenseAvx2(const std::byte* data, size_t count, DType dtype, RawStats& stats);
-void ScanDenseSse4(const std::byte* data, size_t count, DType dtype, RawStats& stats);
-void ScanDenseBaseline(const std::byte* data, size_t count, DType dtype, RawStats& stats);
+void ScanDenseAvx512(const std::byte* data, size_t count, DType dtype, RawStats& stats,
+                     double* squares);
+void ScanDenseAvx2(const std::byte* data, size_t count, DType dtype, RawStats& stats,
+                   double* squares);
+void ScanDenseSse4(const std::byte* data, size_t count, DType dtype, RawStats& stats,
+                   double* squares);
+void ScanDenseBaseline(const std::byte* data, size_t count, DType dtype, RawStats& stats,
+                       double* squares);
 
 namespace {
 

@@ -9,8 +9,10 @@
 
 namespace floatscope::cpu {
 
-// Adds `count` adjacent elements to `stats`. `data` needs no alignment.
-using DenseKernel = void (*)(const std::byte* data, size_t count, DType dtype, RawStats& stats);
+// Adds `count` adjacent elements to `stats`, and the squares of the finite ones to `squares` unless
+// that is null. `data` needs no alignment.
+using DenseKernel = void (*)(const std::byte* data, size_t count, DType dtype, RawStats& stats,
+                             double* squares);
 
 struct Target {
   std::string_view name;

@@ -9,8 +9,8 @@ import sys
 import pandas as pd
 import pytest
 from driver import HOSTILE_FILE, HOSTILE_NAME, ROOT
-from schema import compile_schema
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
+from schema import compile_schema
 
 
 def export(floatscope, *flags):

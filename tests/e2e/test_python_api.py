@@ -61,8 +61,8 @@ assert (empty.complete, empty.report.coverage.tensors) == (True, 0)
 def test_a_block_leaves_nothing_behind(scripts, each_python):
     body = """
 import ctypes, glob, os, sys, threading, weakref
-libtorch = ctypes.CDLL(next(line.split()[-1] for line in open("/proc/self/maps") if "libtorch_cpu" in line))
-has_callback = libtorch._ZN2at18hasGlobalCallbacksEv
+libtorch = next(line.split()[-1] for line in open("/proc/self/maps") if "libtorch_cpu" in line)
+has_callback = ctypes.CDLL(libtorch)._ZN2at18hasGlobalCallbacksEv
 has_callback.restype = ctypes.c_bool
 def state():
     try:
@@ -137,7 +137,7 @@ print(torch.tensor(100.0).exp().item())
 def test_a_notebook_shows_the_report_under_the_cell(scripts, python):
     executor = """
 import json, sys, nbclient, nbformat
-notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(text) for text in sys.argv[1:]])
+notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sys.argv[1:])))
 manager = nbclient.NotebookClient(notebook).create_kernel_manager()
 manager.transport = "ipc"
 nbclient.NotebookClient(notebook, manager).execute(cleanup_kc=True)

@@ -86,7 +86,8 @@ if __name__ == "__main__":
     for method, bad in [("fork", -1), ("spawn", -1), ("forkserver", 4)]:
         rows = Rows()
         rows.bad = bad
-        for x in torch.utils.data.DataLoader(rows, 2, num_workers=1, multiprocessing_context=method):
+        workers = {"num_workers": 1, "multiprocessing_context": method}
+        for x in torch.utils.data.DataLoader(rows, 2, **workers):
             optimizer.zero_grad()
             model(x).sum().backward()
             optimizer.step()

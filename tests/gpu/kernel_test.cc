@@ -97,8 +97,13 @@ class Gpu {
         REQUIRE(ExponentsOf(*result) == cpu::CountExponents(&memory[offset], layout, dtype));
         continue;
       }
-      const RawStats expected = cpu::Scan(&memory[offset], layout, dtype);
-      const Details details = cpu::Inspect(&memory[offset], layout, dtype, expected, wishes);
+      double squares = 0;
+      const RawStats expected =
+          cpu::Scan(&memory[offset], layout, dtype,
+                    {.sum_of_squares = wishes.sum_of_squares ? &squares : nullptr});
+      Details details = cpu::Inspect(&memory[offset], layout, dtype, expected);
+      cpu::ReadOperands(wishes.operands, details);
+      details.sum_of_squares = squares;
       if (came && StatsOf(*result, layout.count) == expected &&
           Agree(DetailsOf(*result), details)) {
         continue;  // Passes are many.

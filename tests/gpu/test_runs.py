@@ -156,6 +156,13 @@ def test_sampling(gpu, python, program, flags, kind, step):
     assert (finding["kind"], finding["step"]) == (kind, step)
 
 
+@pytest.mark.parametrize("fault", ["spike, then overflow", "near the limit, then overflow"])
+def test_what_is_watched_between_scans(gpu, python, fault):
+    command = [python, ROOT / "tests/e2e/subjects/watched.py", fault, "cuda"]
+    finding = gpu.trace(*command, flags=["--every", "100"]).only_alarm()
+    assert (finding["kind"], finding["step"], finding["module"]) == ("overflow", 25, "square")
+
+
 def test_torchs_profiler_gets_cupti(hardware, python):
     program = """
 import torch

@@ -89,7 +89,7 @@ void RequireExact(const std::byte* data, const std::vector<uint64_t>& patterns,
   const Summary expected = Oracle(patterns, type);
   for (const cpu::Target& target : cpu::SupportedTargets()) {
     RawStats stats;
-    target.kernel(data, patterns.size(), type.dtype, stats);
+    target.kernel(data, patterns.size(), type.dtype, stats, nullptr);
     const Summary actual = Summarize(stats, type.dtype);
     if (actual == expected) continue;  // Asserting millions of passes is slow.
     CAPTURE(target.name, FormatOf(type.dtype).name, patterns.size());
@@ -182,7 +182,7 @@ TEST_CASE("details are those that the oracle finds") {
       const auto memory = Pack(patterns, type.dtype);
       const Layout layout = MakeLayout({&count, 1}, std::array<int64_t, 1>{1}).value();
       const Details details = cpu::Inspect(memory.data(), layout, type.dtype,
-                                           cpu::Scan(memory.data(), layout, type.dtype), {true});
+                                           cpu::Scan(memory.data(), layout, type.dtype));
       uint64_t first_bad = 0;
       double squares = 0;
       bool decodes = true;
@@ -195,8 +195,12 @@ TEST_CASE("details are those that the oracle finds") {
       }
       CHECK(decodes);
       CHECK(details.first_bad == first_bad);
-      CHECK((details.sum_of_squares == squares ||
-             std::abs(details.sum_of_squares / squares - 1) < 1e-12));
+      for (const cpu::Target& target : cpu::SupportedTargets()) {
+        double found = -1;
+        cpu::Scan(memory.data(), layout, type.dtype,
+                  {.kernel = target.kernel, .sum_of_squares = &found});
+        CHECK((found == squares || std::abs(found / squares - 1) < 1e-12));
+      }
       if (FormatOf(type.dtype).bytes != 2) continue;
       CHECK(details.sample[7] == patterns[SampleOrdinal(7, count)]);
     }

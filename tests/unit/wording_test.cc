@@ -39,6 +39,7 @@ TEST_CASE("users' text stays text") {
   CHECK(ShellWord("runs/a-1") == "runs/a-1");
   CHECK(ShellWord("it's $HOME") == R"('it'\''s $HOME')");
   CHECK(ShellWord("") == "''");
+  CHECK(ShellWord("it's\n\x1b") == R"($'it\'s\n\033')");
 }
 
 TEST_CASE("JSON writes zeros and the root's empty path, and spells non-finite numbers") {

@@ -55,6 +55,7 @@ struct Shielded<kMethod> {
 
 constexpr FloatscopeProbe kProbe = {
     .intern = Shielded<&Session::Intern>::Call,
+    .glance = Shielded<&Session::Glance>::Call,
     .begin_operator = Shielded<&Session::BeginOperator>::Call,
     .end_operator = Shielded<&Session::EndOperator>::Call,
     .note_allocation = Shielded<&Session::NoteAllocation>::Call,

@@ -8,15 +8,17 @@ namespace {
 
 // Bounds the work for a storage that is written piece by piece, such as a replay buffer.
 constexpr size_t kMaxValuesPerStorage = 256;
-// A dead value's slot rests this long, since an operator that read it may not have ended yet.
-constexpr size_t kRestingSlots = 8192;
+constexpr size_t kRestingSlots = 4096;
+// Most tensors die within a few operators. Letting go of them that soon gives malloc its memory
+// back while that is still in the cache.
+constexpr size_t kYoungStorages = 8;
 // NumPy and extensions write tensors unseen, so statistics are trusted for a short while only:
 // long enough for the next forward pass to read what the optimizer wrote.
 constexpr uint32_t kStepsThatAWriteLasts = 2;
 
 }  // namespace
 
-wire::Use Dataflow::Read(const View& view) {
+wire::Use Dataflow::Read(View& view, const FloatscopeTensor& tensor) {
   Storage& storage = Find(view);
   if (!storage.awaited.empty()) Deliver(storage, view);
   wire::Use use = view.value.use;
@@ -31,6 +33,7 @@ wire::Use Dataflow::Read(const View& view) {
     return held != list.rend();
   };
   if (!find(storage.writes, kStepsThatAWriteLasts) && !find(storage.reads, 1)) {
+    view.Describe(tensor);
     use.handle = Observe(storage, view);
   }
   return use;
@@ -47,7 +50,9 @@ bool Dataflow::ReadAhead(const View& view, std::vector<wire::Use>& uses) {
 }
 
 void Dataflow::Write(OpenOperator& op, std::span<const View> views, std::span<wire::Value> values) {
-  for (size_t i = 0; i < views.size(); ++i) {
+  // Gradients that are only watched are forgotten at once, so they need no handles.
+  const bool is_glimpse = op.takes_norms && op.inputs.empty();
+  for (size_t i = 0; i < views.size() && !is_glimpse; ++i) {
     Storage& storage = Find(views[i]);
     const Region& region = views[i].region;
     const auto is_own = [&](const Held& held) { return held.graph == views[i].graph; };
@@ -108,35 +113,60 @@ void Dataflow::LoseTrack() {
 
 void Dataflow::ForgetValues() { ++generation_; }
 
-std::vector<void*> Dataflow::TakeExpired() {
-  std::vector<void*> expired;
-  if (storages_.size() < sweep_at_) return expired;
-  for (auto entry = storages_.begin(); entry != storages_.end();) {
-    if (adapter_.expired(entry->first)) {
-      Clear(entry->second);
-      expired.push_back(entry->first);
-      entry = storages_.erase(entry);
-    } else {
-      ++entry;
+void Dataflow::TakeExpired(std::vector<void*>& expired) {
+  if (young_.size() >= kYoungStorages) {
+    const auto end = young_.end() - kYoungStorages / 2;
+    for (auto each = young_.begin(); each != end; ++each) {
+      if (!adapter_.expired(*each)) continue;
+      const auto entry = storages_.find(*each);
+      Retire(std::move(entry.value()));
+      storages_.erase(entry);
+      expired.push_back(*each);
     }
+    young_.erase(young_.begin(), end);
+  }
+  if (storages_.size() < sweep_at_) return;
+  young_.clear();
+  const size_t first = expired.size();
+  for (const auto& [storage, known] : storages_) {
+    if (adapter_.expired(storage)) expired.push_back(storage);
+  }
+  for (void* storage : std::span(expired).subspan(first)) {
+    Retire(std::move(storages_.at(storage)));
+    storages_.erase(storage);
   }
   sweep_at_ = storages_.size() + storages_.size() / 2 + 64;
-  return expired;
+}
+
+void Dataflow::Retire(std::unique_ptr<Storage> storage) {
+  Clear(*storage);
+  storage->names.clear();
+  storage->cell = 0;
+  spare_.push_back(std::move(storage));
 }
 
 std::vector<void*> Dataflow::TakeAll() {
   std::vector<void*> all;
   for (const auto& [storage, known] : std::exchange(storages_, {})) all.push_back(storage);
+  young_.clear();
+  spare_.clear();
   free_slots_.clear();
+  resting_slots_ = {};
   sweep_at_ = slots_ = step_ = 0;
   lost_track_ = false;
   return all;
 }
 
 Dataflow::Storage& Dataflow::Find(const View& view) {
-  const auto [entry, added] = storages_.try_emplace(view.storage);
-  if (added) adapter_.retain(view.storage);
-  Storage& storage = entry->second;
+  auto entry = storages_.find(view.storage);
+  if (entry == storages_.end()) {
+    if (spare_.empty()) spare_.push_back(std::make_unique<Storage>());
+    entry = storages_.emplace(view.storage, std::move(spare_.back())).first;
+    spare_.pop_back();
+    adapter_.retain(view.storage);
+    young_.push_back(view.storage);
+  }
+  Storage& storage = *entry->second;
   if (storage.generation != generation_) {
     Clear(storage);
   } else if (storage.data != view.storage_data) {
@@ -167,7 +197,8 @@ wire::Handle Dataflow::Observe(Storage& storage, const View& view) {
     launches_when_seen = std::max(launches_when_seen.value_or(0), held.foreign_launches);
   };
   std::for_each(storage.writes.begin(), storage.writes.end(), add_source);
-  wire::Observation record{scanner_.Scan(view)};
+  wire::Observation record{};
+  scanner_.Scan(view, record.value);
   record.value.provenance = !sources_.empty() ? wire::Provenance::kDerived
                             : lost_track_     ? wire::Provenance::kUnseen
                                               : wire::Provenance::kExternal;
@@ -202,7 +233,8 @@ void Dataflow::Deliver(Storage& storage, const View& reader) {
     // It is the reader's stream that has waited for the result.
     view.stream = reader.stream;
     view.graph = collective.graph = reader.graph;
-    wire::Value value = scanner_.Scan(view);
+    wire::Value value;
+    scanner_.Scan(view, value);
     Write(collective, {&view, 1}, {&value, 1});
   }
 }
@@ -213,9 +245,13 @@ void Dataflow::Hold(Storage& storage, std::vector<Held>& list, const View& view,
     list.erase(list.begin());
   }
   use.handle.id = ++last_id_;
-  if (free_slots_.size() > kRestingSlots) {
-    use.handle.slot = free_slots_.front();
-    free_slots_.pop_front();
+  if (free_slots_.empty() && resting_slots_[0].size() >= kRestingSlots) {
+    free_slots_.swap(resting_slots_[1]);
+    resting_slots_[1].swap(resting_slots_[0]);
+  }
+  if (!free_slots_.empty()) {
+    use.handle.slot = free_slots_.back();
+    free_slots_.pop_back();
   } else {
     use.handle.slot = slots_++ % wire::kMaxSlots;
   }
@@ -225,7 +261,8 @@ void Dataflow::Hold(Storage& storage, std::vector<Held>& list, const View& view,
 }
 
 void Dataflow::Free(const Held& held) {
-  if (held.graph == 0) free_slots_.push_back(held.handle.slot);  // A replay may come at any time.
+  if (held.graph == 0)
+    resting_slots_[0].push_back(held.handle.slot);  // A replay may come at any time.
 }
 
 template <typename Predicate>

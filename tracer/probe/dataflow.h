@@ -1,14 +1,13 @@
 // Which value each piece of tensor memory holds.
 #pragma once
 
-#include <deque>
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "tracer/probe/emitter.h"
 #include "tracer/probe/gpu_scanner.h"
 #include "tracer/probe/scanner.h"
+#include "tracer/probe/tuple_map.h"
 
 namespace floatscope::probe {
 
@@ -18,6 +17,7 @@ struct OpenOperator {
   std::vector<wire::Use> inputs;
   std::vector<wire::Scalar> scalars;
   std::vector<wire::Launch> launches;
+  void* thread;     // The session's record of the one that runs it.
   uint32_t traces;  // How many had ended when it began.
   uint32_t graph;   // That its stream is being captured into.
   bool copies;
@@ -42,7 +42,8 @@ class Dataflow {
       : adapter_(adapter), scanner_(scanner), gpus_(gpus), emitter_(emitter) {}
 
   // The value in `view`. It is scanned unless exactly these elements were, a short while ago.
-  wire::Use Read(const View& view);
+  // The view need only be located; it is described from `tensor` if need be.
+  wire::Use Read(View& view, const FloatscopeTensor& tensor);
 
   // For a copy in stream order. If it reads what another such copy has yet to bring to the host,
   // this adds that one's inputs to `uses` and returns true.
@@ -81,8 +82,8 @@ class Dataflow {
   // In a forked child, whose recorder knows none of the parent's values.
   void ForgetValues();
 
-  // Now and then, forgets the storages that have died. The caller releases them.
-  std::vector<void*> TakeExpired();
+  // Forgets some storages that have died, and adds them to `expired` for the caller to release.
+  void TakeExpired(std::vector<void*>& expired);
   // Forgets everything. The caller releases the storages.
   std::vector<void*> TakeAll();
 
@@ -120,14 +121,19 @@ class Dataflow {
   template <typename Predicate>
   void Drop(std::vector<Held>& list, Predicate predicate);
   void Clear(Storage& storage);
+  void Retire(std::unique_ptr<Storage> storage);
 
   const FloatscopeAdapter& adapter_;
   const Scanner& scanner_;
   GpuScanner& gpus_;
   Emitter& emitter_;
-  std::unordered_map<void*, Storage> storages_;
+  PointerMap<void*, std::unique_ptr<Storage>> storages_;
+  std::vector<std::unique_ptr<Storage>> spare_;  // Kept so that their memory is used again.
+  std::vector<void*> young_;                     // The latest that were met.
   size_t sweep_at_ = 0;
-  std::deque<uint32_t> free_slots_;
+  // A dead value's slot rests a while, since an operator that read it may not have ended yet.
+  std::vector<uint32_t> free_slots_;
+  std::array<std::vector<uint32_t>, 2> resting_slots_;  // The newer first.
   uint32_t slots_ = 0;
   uint64_t last_id_ = 0;
   uint32_t step_ = 0;

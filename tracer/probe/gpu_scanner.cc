@@ -160,6 +160,7 @@ void GpuScanner::Commit(std::span<const View> views, std::span<const wire::Value
 }
 
 void GpuScanner::Launch() {
+  if (latest() < 0) return;
   auto& pending = PerThread<Pending>();
   if (pending.runs.empty()) return;
   std::span<const cuda::Tensor> rest = pending.tensors;

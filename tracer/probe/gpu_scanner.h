@@ -40,7 +40,11 @@ class GpuScanner {
   // `send`, which says whether their record has gone out. It is not called if tickets have run out.
   template <typename Send>
   void Enqueue(std::span<const View> views, std::span<wire::Value> values, Send send) {
-    if (Reserve(views, values) && send()) Commit(views, values);
+    if (latest() < 0) {
+      send();
+    } else if (Reserve(views, values) && send()) {
+      Commit(views, values);
+    }
   }
 
   // Without the session's mutex. Launches what this thread has enqueued.

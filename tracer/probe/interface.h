@@ -82,9 +82,14 @@ enum FloatscopeEnding : uint8_t {
   kFsInFlight,  // A collective: its outputs will be written later.
 };
 
+// What the probe wants of an operator in a step that is not scanned.
+enum FloatscopeInterest : uint8_t { kFsInFull, kFsInWhatItCalls, kFsInNothing };
+
 // None of these throws.
 struct FloatscopeProbe {
   uint32_t (*intern)(const char* text);
+  // While the adapter skims: asked first, for an operator with no role.
+  FloatscopeInterest (*glance)(uint32_t name);
   // Null if the operator is not recorded. Otherwise end_operator must follow, on the same thread.
   void* (*begin_operator)(const FloatscopeCall* call);
   // The outputs can be followed by the operands of an elementwise operator.
@@ -94,7 +99,8 @@ struct FloatscopeProbe {
   void (*note_allocation)(const FloatscopeTensor* tensor, bool empty);
   // For an operator that makes a backward node but is not recorded itself, such as a view.
   void (*note_forward)(FloatscopeSequence sequence, bool in_backward);
-  void (*begin_node)(const char* name, FloatscopeSequence forward, int64_t graph_task);
+  // True if the rest of this backward pass is not wanted.
+  bool (*begin_node)(const char* name, FloatscopeSequence forward, int64_t graph_task);
   void (*end_node)();
   void (*begin_optimizer)();
   void (*end_optimizer)();
@@ -114,6 +120,8 @@ struct FloatscopeAdapter {
   bool (*expired)(void* storage);
   // False if the TensorImpl holds no floating-point values of its own.
   bool (*describe)(void* tensor_impl, FloatscopeTensor* tensor);
+  // The TensorImpl of its `grad`, or null.
+  void* (*gradient_of)(void* tensor_impl);
   // Calls `work` with __torch_function__ off, so that reading a tensor's attribute runs no user
   // code.
   void (*without_overrides)(void (*work)(void*), void* context);
@@ -124,6 +132,9 @@ struct FloatscopeAdapter {
   bool (*is_muted)();
   // Adds torch's callback, which installing does too; or removes it.
   void (*listen)(bool on);
+  // No thread reports anything new between these; they nest.
+  void (*pause)(bool on);
+  void (*skim)(bool on);
 };
 
 // The adapter's one export. It returns null, or why it cannot trace this torch.

@@ -17,6 +17,7 @@ struct Position {
   uint32_t backward_caller = 0;
   uint32_t module = 0;
   void* optimizer = nullptr;  // The innermost whose `step` is running.
+  bool in_update = false;     // In that `step` itself, or in torch's code that it called.
   bool has_frames = false;    // False on a helper thread of a Python program.
   bool in_forward = false;    // In a call of a module.
   bool begins_step = false;   // First in a call of the outermost module, while no optimizer exists.

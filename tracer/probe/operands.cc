@@ -20,17 +20,17 @@ void WishForOperands(const FloatscopeTensor& output, std::span<const FloatscopeT
   Operands operands{};
   std::array<const FloatscopeTensor*, kMaxOperands> taken{};
   for (const FloatscopeTensor& input : inputs) {
-    const std::optional<View> own = View::Of(input);
-    if (!own || operands.count == kMaxOperands || input.rank > output.rank ||
+    View own;
+    if (!own.Locate(input) || operands.count == kMaxOperands || input.rank > output.rank ||
         input.device != output.device || input.device_index != output.device_index ||
-        (own->storage == view.storage && own->region.Overlaps(view.region))) {
+        (own.storage == view.storage && own.region.Overlaps(view.region))) {
       continue;
     }
     taken[operands.count] = &input;
     view.value.operand_arguments[operands.count] = input.argument;
-    view.value.operand_dtypes[operands.count] = own->region.dtype;
-    operands.data[operands.count] = reinterpret_cast<uintptr_t>(own->data());
-    operands.bytes[operands.count++] = FormatOf(own->region.dtype).bytes;
+    view.value.operand_dtypes[operands.count] = own.region.dtype;
+    operands.data[operands.count] = reinterpret_cast<uintptr_t>(own.data());
+    operands.bytes[operands.count++] = FormatOf(own.region.dtype).bytes;
   }
 
   bool fits = true;

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/inspect.h"
 #include "kernels/cpu/scan.h"
+#include "tracer/probe/operands.h"
 
 namespace floatscope::probe {
 namespace {
@@ -37,17 +38,33 @@ Scanner::Scanner(void* libtorch, const FloatscopeAdapter& adapter) : adapter_(ad
   }
 }
 
-wire::Value Scanner::Scan(const View& view) const {
-  if (view.on_gpu()) return view.value;
-  cpu::ScanOptions options;
+void Scanner::Scan(const View& view, wire::Value& value) const {
+  value = view.value;
+  if (view.on_gpu()) return;
+  double squares = 0;
+  cpu::ScanOptions options{.kernel = kernel_,
+                           .sum_of_squares = view.wishes.sum_of_squares ? &squares : nullptr};
   if (gomp_parallel != nullptr && cpu::WorthThreads(view.layout, view.region.dtype)) {
     options.runner = RunOnOpenMp;
     options.threads = adapter_.thread_count();
   }
-  wire::Value value = view.value;
   value.stats = cpu::Scan(view.data(), view.layout, value.dtype, options);
-  value.details = cpu::Inspect(view.data(), view.layout, value.dtype, value.stats, view.wishes);
-  return value;
+  if (!value.stats.finite() || IsSampled(value.dtype, view.layout.dense())) {
+    value.details = cpu::Inspect(view.data(), view.layout, value.dtype, value.stats);
+  }
+  value.details.sum_of_squares = squares;
+}
+
+void Scanner::Scan(const FloatscopeTensor& output, std::span<const FloatscopeTensor> operands,
+                   View& view, wire::Value& value) const {
+  Scan(view, value);
+  // A GPU must be told beforehand. On the host they are located only when there is something to
+  // show.
+  if (operands.empty() || (!view.on_gpu() && value.stats.finite())) return;
+  WishForOperands(output, operands, view);
+  value.operand_arguments = view.value.operand_arguments;
+  value.operand_dtypes = view.value.operand_dtypes;
+  if (!view.on_gpu()) cpu::ReadOperands(view.wishes.operands, value.details);
 }
 
 void Scanner::BeforeFork() {

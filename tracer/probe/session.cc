@@ -6,7 +6,6 @@
 #include "kernels/cpu/inspect.h"
 #include "tracer/probe/native_locator.h"
 #include "tracer/probe/notice.h"
-#include "tracer/probe/operands.h"
 #include "tracer/probe/per_thread.h"
 #include "tracer/python/agent.h"
 #include "tracer/wire/channel.h"
@@ -25,19 +24,19 @@ constexpr size_t kHistogramsPerStep = 20'000;
 // More are a list of parameters, which gets none.
 constexpr size_t kMostOutputsOfALayer = 8;
 
-// Also notes the tensor's device in the operator's record.
-std::optional<View> ViewToScan(const FloatscopeTensor& tensor, const Queues& queues,
-                               OpenOperator& open) {
+// False if it is not to be scanned. Also notes the tensor's device in the operator's record.
+bool LocateForScan(const FloatscopeTensor& tensor, const Queues& queues, OpenOperator& open,
+                   View& view) {
   if (tensor.device != kFsCpu) {
     open.record.device = static_cast<wire::Device>(tensor.device);
     open.record.device_index = tensor.device_index;
   }
-  std::optional<View> view = View::Of(tensor);
-  if (!view || (open.scalars_only && view->layout.count != 1)) return std::nullopt;
-  if (tensor.device == kFsCpu) return view;
-  if (tensor.device == kFsCuda && queues.Place(tensor, open.graph, *view)) return view;
+  if (!view.Locate(tensor) || (open.scalars_only && view.layout.count != 1)) return false;
+  if (tensor.device == kFsCpu ||
+      (tensor.device == kFsCuda && queues.Place(tensor, open.graph, view)))
+    return true;
   open.record.unscanned_input = 1;
-  return std::nullopt;
+  return false;
 }
 
 constexpr const char* kDeviceBlindSpot =
@@ -77,9 +76,8 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   if (position.optimizer != nullptr && thread.optimizer_depth > 0 && !position.in_forward &&
       !call->in_backward && !call->records_grad && thread.open.empty()) {
     const int64_t pass = last_graph_task_;
-    if (std::exchange(thread.update_after, pass) != pass) {
+    if (std::exchange(thread.update_after, pass) != pass)
       RecordUpdate(position.optimizer, thread.optimizer_calls);
-    }
   }
 
   const std::optional<Queue> own_queue =
@@ -97,19 +95,29 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
       position.in_optimizer || call->role == kFsUnscale || call->role == kFsUpdateScale;
   const bool scanning = clock_.scanning();
   if (!scanning) dataflow_.LoseTrack();
-  if (!scanning && call->role == kFsOrdinary) {
+  const bool wanted = scanning || call->role != kFsOrdinary;
+  const uint32_t site = wanted || (position.in_forward && !watched_sites_.empty())
+                            ? SiteOf(*call, position, thread)
+                            : 0;
+  const bool watched = !wanted && std::ranges::count(watched_sites_, site) != 0;
+  if (!wanted && !watched) {
     if (ends_update) MarkUpdateEnd(graph);
+    const bool pauses = position.in_update && thread.optimizer_depth > 0 &&
+                        thread.update_after == last_graph_task_ && MaySkim();
+    lock.unlock();
+    if (pauses && !std::exchange(thread.has_paused, true)) adapter_.pause(true);
     return nullptr;
   }
 
   if (thread.spare.empty()) thread.spare.push_back(std::make_unique<OpenOperator>());
   std::unique_ptr<OpenOperator> open = std::move(thread.spare.back());
   thread.spare.pop_back();
-  open->record = {.site = SiteOf(*call, position, thread),
+  open->record = {.site = site,
                   .thread = thread.id,
                   .autocast = static_cast<DType>(call->autocast),
                   .unscanned_input = call->unscanned_input};
-  open->scalars_only = !scanning;
+  open->thread = &thread;
+  open->scalars_only = !scanning && !watched && call->role != kFsUpdate;
   open->loses_track = !scanning || position.in_compiled_code;
   open->may_end_update = ends_update;
   open->takes_norms = call->role == kFsUpdate;
@@ -123,10 +131,11 @@ void* Session::BeginOperator(const FloatscopeCall* call) {
   ReadInputs(*call, thread.queues, *open);
 
   // Releasing a storage can take the GIL, which a helper thread must never do.
-  const auto expired = position.has_frames ? dataflow_.TakeExpired() : std::vector<void*>();
+  if (position.has_frames) dataflow_.TakeExpired(thread.expired);
   lock.unlock();
   gpus_.Launch();
-  for (void* storage : expired) adapter_.release(storage);
+  for (void* storage : thread.expired) adapter_.release(storage);
+  thread.expired.clear();
   thread.open.push_back(open.get());
   return open.release();
 }
@@ -135,11 +144,13 @@ void Session::ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenO
   open.copies = call.copies;
   open.non_blocking = call.non_blocking;
   open.inputs.clear();
+  View view;
   for (const FloatscopeTensor& input : std::span(call.inputs, call.input_count)) {
     if (input.device == kFsOtherDevice) AddBlindSpot(kDeviceBlindSpot);
-    const std::optional<View> view = ViewToScan(input, queues, open);
-    if (!view || (call.non_blocking && dataflow_.ReadAhead(*view, open.inputs))) continue;
-    open.inputs.push_back(dataflow_.Read(*view));
+    if (!LocateForScan(input, queues, open, view) ||
+        (call.non_blocking && dataflow_.ReadAhead(view, open.inputs)))
+      continue;
+    open.inputs.push_back(dataflow_.Read(view, input));
   }
   open.scalars.clear();
   for (const FloatscopeScalar& scalar : std::span(call.scalars, call.scalar_count)) {
@@ -149,47 +160,50 @@ void Session::ReadInputs(const FloatscopeCall& call, const Queues& queues, OpenO
 
 void Session::EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
                           size_t operand_count, FloatscopeEnding ending) {
-  auto& thread = PerThread<Thread>();
-  OpenOperator& open = *thread.spare.emplace_back(static_cast<OpenOperator*>(token));
+  OpenOperator& open = *static_cast<OpenOperator*>(token);
+  Thread& thread = *static_cast<Thread*>(open.thread);
+  thread.spare.emplace_back(&open);
   std::erase(thread.open, &open);
-  thread.views.clear();
+  if (thread.views.size() < output_count) {
+    thread.views.resize(output_count);
+    thread.values.resize(output_count);
+  }
   thread.awaited.clear();
-  thread.values.clear();
   thread.histograms.clear();
   thread.queues.Ask(gpus_, {outputs, output_count});
   const bool copies_late = open.non_blocking && open.record.device != wire::Device::kCpu;
+  size_t count = 0;
   for (const FloatscopeTensor& output : std::span(outputs, output_count)) {
     if (output.device == kFsOtherDevice) BlindSpot(kDeviceBlindSpot);
-    std::optional<View> view = ViewToScan(output, thread.queues, open);
-    if (!view) continue;
-    view->wishes.sum_of_squares = open.takes_norms && view->layout.dense();
-    if (operand_count != 0) WishForOperands(output, {outputs + output_count, operand_count}, *view);
-    if (ending == kFsInFlight || (copies_late && !view->on_gpu())) {
-      thread.awaited.push_back(*view);
-    } else {
-      thread.views.push_back(*view);
-      thread.values.push_back(scanner_.Scan(*view));
-      if (!open.takes_histograms || output_count > kMostOutputsOfALayer) continue;
-      wire::Histogram& histogram =
-          thread.histograms.emplace_back(wire::Histogram{view->value, open.record.site});
-      if (!view->on_gpu())
-        histogram.exponents = cpu::CountExponents(view->data(), view->layout, view->region.dtype);
+    View& view = thread.views[count];
+    if (!LocateForScan(output, thread.queues, open, view)) continue;
+    view.Describe(output);
+    view.wishes.sum_of_squares = open.takes_norms && view.layout.dense();
+    if (ending == kFsInFlight || (copies_late && !view.on_gpu())) {
+      thread.awaited.push_back(view);
+      continue;
     }
+    scanner_.Scan(output, {outputs + output_count, operand_count}, view, thread.values[count++]);
+    if (!open.takes_histograms || output_count > kMostOutputsOfALayer) continue;
+    wire::Histogram& histogram =
+        thread.histograms.emplace_back(wire::Histogram{view.value, open.record.site});
+    if (!view.on_gpu())
+      histogram.exponents = cpu::CountExponents(view.data(), view.layout, view.region.dtype);
   }
+  const std::span<const View> views = std::span(thread.views).first(count);
 
   std::unique_lock lock(mutex_);
   if (open.traces != traces_) return;
   if (ending == kFsReturnedFromOthers) {
-    for (const View& view : thread.views) dataflow_.AddWrites(view, open.inputs);
+    for (const View& view : views) dataflow_.AddWrites(view, open.inputs);
   }
   open.record.threw = ending == kFsThrew ? 1 : 0;
   for (const View& view : thread.awaited) dataflow_.Await(view, open);
   const bool only_reads = ending != kFsInFlight && thread.awaited.empty() && !open.inputs.empty();
   // gloo ends some collectives by copying out of a buffer that nothing was seen to write.
-  const bool ends_collective =
-      open.copies && thread.views.size() == 1 && dataflow_.IsAwaited(thread.views[0]);
-  if ((!thread.views.empty() || only_reads || ending == kFsThrew) && !ends_collective) {
-    dataflow_.Write(open, thread.views, thread.values);
+  const bool ends_collective = open.copies && count == 1 && dataflow_.IsAwaited(views[0]);
+  if ((count != 0 || only_reads || ending == kFsThrew) && !ends_collective) {
+    dataflow_.Write(open, views, std::span(thread.values).first(count));
     SendHistograms(thread);
   }
   if (open.loses_track) dataflow_.LoseTrack();
@@ -209,13 +223,13 @@ void Session::SendHistograms(Thread& thread) {
 }
 
 void Session::NoteAllocation(const FloatscopeTensor* tensor, bool empty) {
-  const std::optional<View> view = View::Of(*tensor);
-  if (is_loader_worker_ || !view) return;
+  View view;
+  if (is_loader_worker_ || !view.Locate(*tensor)) return;
   const Position position = empty ? locator_->Locate() : Position();
   const std::lock_guard lock(mutex_);
   // What is noted is let go only by a recorded operator, so some may never be.
   if (!ended_ && clock_.scanning() && !position.in_loader_worker && dataflow_.HasRoom()) {
-    dataflow_.NoteAllocation(*view, position.stack);
+    dataflow_.NoteAllocation(view, position.stack);
   }
 }
 
@@ -228,12 +242,13 @@ void Session::NoteForward(FloatscopeSequence sequence, bool in_backward) {
   Arrive(position, sequence, in_backward, GraphOf(queue));
 }
 
-void Session::BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task) {
+bool Session::BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task) {
   auto& thread = PerThread<Thread>();
   const Queue queue = gpus_.LatestQueue();
   const std::lock_guard lock(mutex_);
   const uint32_t graph = GraphOf(queue);
-  if (thread.nodes.empty() && graph_task > last_graph_task_) {
+  const bool begins_pass = thread.nodes.empty() && graph_task > last_graph_task_;
+  if (begins_pass) {
     last_graph_task_ = graph_task;
     thread.last_node = {};
     MarkForwardOrBackward(graph);
@@ -248,6 +263,7 @@ void Session::BeginNode(const char* name, FloatscopeSequence forward, int64_t gr
     node.forward = same ? known : Forward();
   }
   thread.nodes.push_back(node);
+  return begins_pass && MaySkim();
 }
 
 void Session::EndNode() {
@@ -255,20 +271,6 @@ void Session::EndNode() {
   if (thread.nodes.empty()) return;
   thread.last_node = thread.nodes.back();
   thread.nodes.pop_back();
-}
-
-void Session::BeginOptimizer() {
-  auto& thread = PerThread<Thread>();
-  ++thread.optimizer_depth;
-  ++thread.optimizer_calls;
-  thread.update_after = INT64_MIN;
-}
-
-void Session::EndOptimizer() {
-  --PerThread<Thread>().optimizer_depth;
-  const Queue queue = gpus_.LatestQueue();
-  const std::lock_guard lock(mutex_);
-  MarkUpdateEnd(GraphOf(queue));
 }
 
 void Session::BlindSpot(const char* reason) {
@@ -287,6 +289,7 @@ uint32_t Session::GraphOf(const Queue& queue) {
   if (queue.graph != 0 && !std::exchange(has_graph_, true) && clock_.StopSampling()) {
     Notice("steps were sampled only until a CUDA graph was captured; all are scanned after that");
   }
+  if (queue.graph != 0) ChoosePace();
   if (has_graph_) StreamOf(queue.stream).graph = queue.graph;
   return queue.graph;
 }
@@ -306,12 +309,16 @@ void Session::Arrive(const Position& position, FloatscopeSequence sequence, bool
 
 void Session::MarkUpdateEnd(uint32_t graph) {
   if (graph == 0) clock_.UpdateMayHaveEnded();
+  ChoosePace();
   emitter_.Send(graph, wire::UpdateEnd{});
 }
 
 void Session::MarkForwardOrBackward(uint32_t graph) {
+  if (clock_.may_be_over()) HearRequests();
   const bool new_step = graph == 0 && clock_.ForwardOrBackwardRuns();
   if (new_step) {
+    ChoosePace();
+    if (!clock_.scanning()) dataflow_.LoseTrack();  // What is skimmed will not say so.
     dataflow_.BeginStep(clock_.step());
     histograms_in_step_ = 0;
     if (std::has_single_bit(clock_.step())) locator_->RefreshNames();
@@ -336,7 +343,7 @@ void Session::AddCompiledBlindSpot() {
 }
 
 Session::Forward& Session::ForwardSlot(FloatscopeSequence sequence) {
-  forwards_.resize(kForwardSlots);
+  if (forwards_.empty()) forwards_.resize(kForwardSlots);
   return forwards_[(Mix(0, sequence.thread) + sequence.number) % kForwardSlots];
 }
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "tracer/cuda/cupti.h"
@@ -32,12 +33,13 @@ class Session {
 
   // These mirror FloatscopeProbe, but may throw.
   wire::StringId Intern(const char* text);
+  FloatscopeInterest Glance(wire::StringId name);
   void* BeginOperator(const FloatscopeCall* call);
   void EndOperator(void* token, const FloatscopeTensor* outputs, size_t output_count,
                    size_t operand_count, FloatscopeEnding ending);
   void NoteAllocation(const FloatscopeTensor* tensor, bool empty);
   void NoteForward(FloatscopeSequence sequence, bool in_backward);
-  void BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task);
+  bool BeginNode(const char* name, FloatscopeSequence forward, int64_t graph_task);
   void EndNode();
   void BeginOptimizer();
   void EndOptimizer();
@@ -74,6 +76,7 @@ class Session {
     uint32_t id = 0;
     int optimizer_depth = 0;
     uint32_t optimizer_calls = 0;
+    bool has_paused = false;   // The adapter, until its optimizer returns.
     int64_t update_after = 0;  // The backward pass after which this call's update was recorded.
     std::vector<Node> nodes;   // More than one in a reentrant backward pass.
     // The engine adds up a node's results after its scope has ended.
@@ -82,9 +85,10 @@ class Session {
     // Kept so that their memory is used again.
     std::vector<std::unique_ptr<OpenOperator>> spare;
     Queues queues;
-    std::vector<View> views;
-    std::vector<View> awaited;
+    std::vector<View> views;  // These two only grow.
     std::vector<wire::Value> values;
+    std::vector<View> awaited;
+    std::vector<void*> expired;
     std::vector<wire::Histogram> histograms;
   };
   struct KnownStream {
@@ -99,6 +103,9 @@ class Session {
   void EnsureConnected();
   void Introduce();
   void Restart();
+  void HearRequests();
+  bool MaySkim() const;
+  void ChoosePace();
   uint32_t GraphOf(const Queue& queue);
   void Arrive(const Position& position, FloatscopeSequence sequence, bool in_backward,
               uint32_t graph);
@@ -134,6 +141,11 @@ class Session {
   TupleMap<5, uint32_t> sites_;
   size_t histograms_in_step_ = 0;
   std::unordered_set<wire::StringId> blind_spots_;
+  const Thread* optimizer_thread_ = nullptr;
+  bool has_odd_optimizers_ = false;
+  uint32_t alarms_ = 0;
+  std::vector<uint32_t> watched_sites_;
+  std::atomic<uint64_t> watched_names_ = 0;  // A bit for each of their operators, and some others.
   bool has_gpu_ = false;
   bool handles_exit_ = false;
   bool has_graph_ = false;

@@ -81,6 +81,12 @@ void Session::Restart() {
   histograms_in_step_ = 0;
   dataflow_.BeginStep(0);
   dataflow_.ForgetValues();
+  optimizer_thread_ = nullptr;
+  has_odd_optimizers_ = false;
+  alarms_ = 0;
+  watched_sites_.clear();
+  watched_names_ = 0;
+  if (adapter_.skim != nullptr) ChoosePace();
 }
 
 void Session::End() {

@@ -5,10 +5,6 @@
 namespace floatscope::probe {
 
 void Session::RecordUpdate(void* optimizer, uint32_t call_number) {
-  {
-    const std::lock_guard lock(mutex_);
-    if (!clock_.scanning()) return;
-  }
   Update update = locator_->ReadUpdate(optimizer);
   if (update.weights.empty()) return;
 
@@ -21,6 +17,7 @@ void Session::RecordUpdate(void* optimizer, uint32_t call_number) {
   const wire::StringId name = emitter_.Intern("optim::" + update.type);
   const wire::StringId weights = emitter_.Intern("params");
   const wire::StringId gradients = emitter_.Intern("grads");
+  const bool scanning = clock_.scanning();
   lock.unlock();
 
   for (FloatscopeTensor& weight : update.weights) weight.argument = weights;
@@ -29,9 +26,10 @@ void Session::RecordUpdate(void* optimizer, uint32_t call_number) {
   inputs.insert(inputs.end(), update.gradients.begin(), update.gradients.end());
   const FloatscopeCall call{.name = name,
                             .role = kFsUpdate,
+                            .unscanned_input = !scanning,
                             .sequence = {0, -1},
                             .inputs = inputs.data(),
-                            .input_count = inputs.size(),
+                            .input_count = scanning ? inputs.size() : 0,
                             .scalars = scalars.data(),
                             .scalar_count = scalars.size()};
   if (void* token = BeginOperator(&call)) {

@@ -1,6 +1,7 @@
 // Counts steps, and decides which of them are scanned.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstdio>
@@ -23,7 +24,7 @@ struct Sampling {
   bool operator==(const Sampling&) const = default;
 
   bool Includes(uint32_t step) const {
-    return first <= step && step < end && (step - first) % every == 0;
+    return first <= step && step < end && (every == 1 || (step - first) % every == 0);
   }
 
   uint32_t every = 1;
@@ -39,20 +40,29 @@ class StepClock {
 
   uint32_t step() const { return step_; }
 
-  bool step_is_scanned() const { return sampling_.Includes(step_); }
+  bool step_is_scanned() const { return Includes(step_); }
+  bool may_be_over() const { return may_be_over_; }
+
+  // Some steps within the range are passed over.
+  bool is_sampling() const { return sampling_.every > 1; }
+  // From the next step on.
+  void ScanForAWhile() {
+    constexpr uint32_t kSteps = 20;
+    if (step_ >= alert_end_) alert_first_ = step_ + 1;
+    alert_end_ = step_ + 1 + kSteps;
+  }
 
   // It is the first that is scanned, or the 1st, 2nd, 4th, 8th... after that.
   bool step_has_histograms() const {
-    return step_is_scanned() && std::popcount((step_ - sampling_.first) / sampling_.every) <= 1;
+    return sampling_.Includes(step_) &&
+           std::popcount((step_ - sampling_.first) / sampling_.every) <= 1;
   }
 
   // Returns false if all steps were scanned anyway.
   bool StopSampling() { return std::exchange(sampling_, Sampling()) != Sampling(); }
 
   // Between a possible end and its confirmation, operators may belong to either step.
-  bool scanning() const {
-    return step_is_scanned() || (may_be_over_ && sampling_.Includes(step_ + 1));
-  }
+  bool scanning() const { return step_is_scanned() || (may_be_over_ && Includes(step_ + 1)); }
 
   void UpdateMayHaveEnded() { may_be_over_ = true; }
 
@@ -71,7 +81,14 @@ class StepClock {
   void Restart() { *this = StepClock(sampling_); }
 
  private:
+  bool Includes(uint32_t step) const {
+    return sampling_.Includes(step) || (std::max(alert_first_, sampling_.first) <= step &&
+                                        step < std::min(alert_end_, sampling_.end));
+  }
+
   Sampling sampling_;
+  uint32_t alert_first_ = 0;
+  uint32_t alert_end_ = 0;
   uint32_t step_ = 0;
   bool may_be_over_ = false;
   bool called_ = false;

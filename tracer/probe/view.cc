@@ -1,6 +1,7 @@
 #include "tracer/probe/view.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "tracer/probe/tuple_map.h"
 
@@ -24,30 +25,53 @@ void PutAxesInOrder(const FloatscopeTensor& tensor,
 }  // namespace
 
 std::optional<View> View::Of(const FloatscopeTensor& tensor) {
-  const auto dtype = static_cast<DType>(tensor.dtype);
-  const int64_t bytes = FormatOf(dtype).bytes;
-  const int64_t capacity = static_cast<int64_t>(tensor.storage_bytes) / bytes;
-  const auto layout = MakeLayout({tensor.sizes, tensor.rank}, {tensor.strides, tensor.rank});
-  if (!layout || layout->count == 0 || tensor.storage_data == nullptr || tensor.offset < 0 ||
-      layout->extent > capacity - tensor.offset) {
-    return std::nullopt;
-  }
-  View view{
-      .storage = tensor.storage,
-      .storage_data = static_cast<const std::byte*>(tensor.storage_data),
-      .storage_bytes = capacity * bytes,
-      .region = {tensor.offset * bytes, (tensor.offset + layout->extent) * bytes, 0, dtype},
-      .layout = *layout,
-      .value = {.use = {.argument = tensor.argument, .element = tensor.element}, .dtype = dtype}};
-  for (int i = 0; i < layout->rank && !layout->dense(); ++i) {
-    view.region.gaps = Mix(Mix(view.region.gaps, layout->axes[i].size), layout->axes[i].stride) | 1;
-  }
-  view.value.stats.count = layout->count;
-  view.value.rank = std::min<uint32_t>(tensor.rank, wire::Value::kMaxRank);
-  std::copy_n(tensor.sizes, view.value.rank, view.value.shape.begin());
-  view.value.dense = layout->dense() ? 1 : 0;
-  if (tensor.rank <= wire::Value::kMaxRank) PutAxesInOrder(tensor, view.value.order);
+  View view{};
+  if (!view.Locate(tensor)) return std::nullopt;
+  view.Describe(tensor);
   return view;
+}
+
+bool View::Locate(const FloatscopeTensor& tensor) {
+  const auto dtype = static_cast<DType>(tensor.dtype);
+  const int shift = std::countr_zero(static_cast<unsigned>(FormatOf(dtype).bytes) | 8U);
+  const auto capacity = static_cast<int64_t>(tensor.storage_bytes >> shift);
+  if (!MakeLayout({tensor.sizes, tensor.rank}, {tensor.strides, tensor.rank}, layout) ||
+      layout.count == 0 || tensor.storage_data == nullptr || tensor.offset < 0 ||
+      layout.extent > capacity - tensor.offset) {
+    return false;
+  }
+  storage = tensor.storage;
+  storage_data = static_cast<const std::byte*>(tensor.storage_data);
+  storage_bytes = capacity << shift;
+  region = {tensor.offset << shift, (tensor.offset + layout.extent) << shift, 0, dtype};
+  for (int i = 0; i < layout.rank && !layout.dense(); ++i) {
+    region.gaps = Mix(Mix(region.gaps, layout.axes[i].size), layout.axes[i].stride) | 1;
+  }
+  value.use = {.argument = tensor.argument, .element = tensor.element};
+  value.gpu = 0;
+  stream = nullptr;
+  graph = 0;
+  return true;
+}
+
+void View::Describe(const FloatscopeTensor& tensor) {
+  // Member by member, since a compiler would clear it whole with a slow string instruction.
+  value.stats = {};
+  value.details = {};
+  value.shape = {};
+  value.order = {};
+  value.operand_arguments = {};
+  value.operand_dtypes = {};
+  value.provenance = wire::Provenance::kWritten;
+  value.ticket = 0;
+  value.dtype = region.dtype;
+  value.stats.count = layout.count;
+  value.rank = std::min<uint32_t>(tensor.rank, wire::Value::kMaxRank);
+  for (int axis = 0; axis < value.rank; ++axis) value.shape[axis] = tensor.sizes[axis];
+  value.dense = layout.dense() ? 1 : 0;
+  if (tensor.rank <= wire::Value::kMaxRank) PutAxesInOrder(tensor, value.order);
+  wishes.sum_of_squares = wishes.only_exponents = false;
+  wishes.operands.count = wishes.operands.rank = 0;
 }
 
 }  // namespace floatscope::probe

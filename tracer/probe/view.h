@@ -29,6 +29,11 @@ struct View {
   // and FSDP frees the storage under live views.
   static std::optional<View> Of(const FloatscopeTensor& tensor);
 
+  // The two halves of Of, for a View that is used again. Most inputs need only the first: it leaves
+  // out the wishes, and of the value all but its use and its GPU.
+  bool Locate(const FloatscopeTensor& tensor);
+  void Describe(const FloatscopeTensor& tensor);
+
   const std::byte* data() const { return storage_data + region.begin; }
   bool on_gpu() const { return value.gpu != 0; }
   int gpu() const { return value.gpu - 1; }

@@ -159,8 +159,8 @@ class Agent final : public probe::Locator {
 
   bool IsKnown(const Frame& frame) const {
     const auto code = codes_.find(frame.code);
-    if (code == codes_.end() || code->second.self_slot < 0) return code != codes_.end();
-    const Instance self = reader_.SelfOf(frame, code->second.self_slot);
+    if (code == codes_.end() || code->second->self_slot < 0) return code != codes_.end();
+    const Instance self = reader_.SelfOf(frame, code->second->self_slot);
     return self.object == nullptr || types_.contains(self.type);
   }
 
@@ -186,11 +186,13 @@ class Agent final : public probe::Locator {
       position.module = 0;
       level.module = nullptr;
     }
+    position.in_update &= code.internal;
     if (code.kind == Code::Kind::kScalerStart) CountScaler(walk);
     if (self.object == nullptr || level.in_constructor || position.in_loader_worker) return;
     const TypeKind type = KindOf(self.type, walk);
     if (type == TypeKind::kOptimizer && code.kind == Code::Kind::kStep) {
       position.optimizer = self.object;
+      position.in_update = true;
     }
     if (type != TypeKind::kModule) return;
     // A module under construction has no owner yet. And torch's other methods, such as `to` and
@@ -211,9 +213,9 @@ class Agent final : public probe::Locator {
 
   // Code objects and types are kept alive, so that their addresses stay theirs.
   const Code& CodeOf(Object* code, Walk& walk) {
-    if (const auto known = codes_.find(code); known != codes_.end()) return known->second;
+    if (const auto known = codes_.find(code); known != codes_.end()) return *known->second;
     Code described = walk.AskPython([code] { return DescribeCode(Ref::Borrow(code).release()); });
-    return codes_.emplace(code, std::move(described)).first->second;
+    return *codes_.emplace(code, std::make_unique<Code>(std::move(described))).first->second;
   }
 
   TypeKind KindOf(Object* type, Walk& walk) {
@@ -295,8 +297,8 @@ class Agent final : public probe::Locator {
   FrameReader reader_;
   ModuleRegistry modules_;
   std::atomic<bool> optimizer_exists_ = false;
-  std::unordered_map<Object*, Code> codes_;
-  std::unordered_map<Object*, TypeKind> types_;
+  probe::PointerMap<Object*, std::unique_ptr<Code>> codes_;
+  probe::PointerMap<Object*, TypeKind> types_;
   int64_t scaler_operators_ = 0;
   probe::Rank rank_;
   size_t asked_rank_at_ = 0;  // How many stacks were known then.

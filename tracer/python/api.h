@@ -47,6 +47,7 @@ struct MethodDef {
   X(Object*, PyMapping_GetItemString, (Object*, const char*))   \
   X(Object*, PyObject_CallNoArgs, (Object*))                    \
   X(Object*, PyObject_GenericGetDict, (Object*, void*))         \
+  X(Object*, PyObject_GetAttr, (Object*, Object*))              \
   X(Object*, PyObject_GetAttrString, (Object*, const char*))    \
   X(Object*, PyObject_Type, (Object*))                          \
   X(Object*, PyThreadState_GetFrame, (ThreadState*))            \
@@ -54,6 +55,7 @@ struct MethodDef {
   X(ssize_t, PyTuple_Size, (Object*))                           \
   X(int, PyType_IsSubtype, (Object*, Object*))                  \
   X(Object*, PyUnicode_EncodeFSDefault, (Object*))              \
+  X(Object*, PyUnicode_InternFromString, (const char*))         \
   X(Object*, PyWeakref_NewRef, (Object*, Object*))              \
   X(void, Py_DecRef, (Object*))                                 \
   X(const char*, Py_GetVersion, ())                             \

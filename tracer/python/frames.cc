@@ -130,7 +130,11 @@ void FrameReader::ReadDirect(ThreadState* thread, std::vector<Frame>& frames) co
                          reinterpret_cast<const std::byte*>(code) - layout.bytecode);
     // An earlier instruction is still setting the frame up.
     if (offset >= Field<int>(code, layout.first_traceable) * kInstructionBytes) {
-      frames.push_back({code, offset, frame});
+      // In place: a copy of what was just written piece by piece would stall the processor.
+      Frame& added = frames.emplace_back();
+      added.code = code;
+      added.offset = offset;
+      added.address = frame;
     }
   }
   std::reverse(frames.begin(), frames.end());

@@ -38,9 +38,12 @@ void ReadGroup(Object* group, const FloatscopeAdapter& adapter, probe::Update& u
     Object* parameter = api.PyList_GetItem(parameters, i);
     FloatscopeTensor weight{.element = static_cast<uint32_t>(update.weights.size())};
     FloatscopeTensor gradient = weight;
-    const Ref given = Attribute(parameter, "grad");
-    if (given != api.none && Describe(given, adapter, gradient) &&
-        Describe(parameter, adapter, weight)) {
+    void* own = ImplOf(parameter);
+    void* given = own != nullptr ? adapter.gradient_of(own) : nullptr;
+    if (given == nullptr) continue;
+    if ((adapter.describe(given, &gradient) ||
+         Describe(Attribute(parameter, "grad"), adapter, gradient)) &&
+        (adapter.describe(own, &weight) || Describe(parameter, adapter, weight))) {
       update.weights.push_back(weight);
       update.gradients.push_back(gradient);
     }

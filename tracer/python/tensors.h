@@ -12,16 +12,22 @@ void WithoutOverrides(const FloatscopeAdapter& adapter, Work work) {
   adapter.without_overrides([](void* own) { (*static_cast<Work*>(own))(); }, &work);
 }
 
+// Its TensorImpl; null for anything but a tensor. For use inside WithoutOverrides.
+inline void* ImplOf(Object* object) {
+  static Object* const tensor_type = Global("torch", "Tensor").release();
+  static Object* const name = api.PyUnicode_InternFromString("_cdata");
+  const ssize_t impl =
+      IsInstance(object, tensor_type) ? Integer(Ref(api.PyObject_GetAttr(object, name))) : -1;
+  return impl != -1 ? reinterpret_cast<void*>(impl) : nullptr;  // NOLINT(performance-no-int-to-ptr)
+}
+
 // False for anything but a tensor of floating-point values; of a DTensor, it describes this rank's
 // part. For use inside WithoutOverrides.
 inline bool Describe(Object* object, const FloatscopeAdapter& adapter,
                      FloatscopeTensor& described) {
-  static Object* const tensor_type = Global("torch", "Tensor").release();
   const auto describe_own = [&](Object* tensor) {
-    const ssize_t impl =
-        IsInstance(tensor, tensor_type) ? Integer(Attribute(tensor, "_cdata")) : -1;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    return impl != -1 && adapter.describe(reinterpret_cast<void*>(impl), &described);
+    void* impl = ImplOf(tensor);
+    return impl != nullptr && adapter.describe(impl, &described);
   };
   return describe_own(object) ||
          (IsInstance(object, Global("torch.distributed.tensor", "DTensor")) &&

@@ -65,8 +65,8 @@ void FollowGradient(const Arguments& arguments, const wire::Site& site, uint32_t
   }
 }
 
-trace::Update SummariseUpdate(const Arguments& arguments,
-                              std::span<const RecordedValue> gradients) {
+trace::Update SummariseUpdate(const Arguments& arguments, std::span<const RecordedValue> gradients,
+                              bool watched) {
   trace::Update update;
   update.set_optimizer(Whole(arguments.Scalar("optimizer")));
   if (const auto rate = arguments.Scalar("lr")) update.set_rate(*rate);
@@ -76,10 +76,11 @@ trace::Update SummariseUpdate(const Arguments& arguments,
   for (const RecordedValue& gradient : gradients) {
     const RecordedValue* weight = arguments.Input("params", gradient);
     const RecordedValue* given = arguments.Input("grads", gradient);
-    if (weight == nullptr || given == nullptr) continue;
+    if (!watched && (weight == nullptr || given == nullptr)) continue;
     update.set_parameters(update.parameters() + 1);
-    update.set_micro_batches(std::max(update.micro_batches(), gradient.history.terms));
     squares += gradient.value.stats.finite() ? gradient.value.details.sum_of_squares : NAN;
+    if (watched) continue;
+    update.set_micro_batches(std::max(update.micro_batches(), gradient.history.terms));
     const double largest = LargestIn(weight->value);
     update.set_weight_peaks(update.weight_peaks() + largest);
     if (std::isnan(largest) || largest > update.largest_weight())

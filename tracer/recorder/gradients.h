@@ -10,6 +10,7 @@ void FollowGradient(const Arguments& arguments, const wire::Site& site, uint32_t
                     RecordedValue& output);
 
 // Of the `optim::` operator with these arguments and outputs.
-trace::Update SummariseUpdate(const Arguments& arguments, std::span<const RecordedValue> gradients);
+trace::Update SummariseUpdate(const Arguments& arguments, std::span<const RecordedValue> gradients,
+                              bool watched);
 
 }  // namespace floatscope

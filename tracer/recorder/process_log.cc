@@ -60,7 +60,8 @@ bool Supersedes(const RecordedValue& later, const RecordedValue& earlier) {
 
 }  // namespace
 
-ProcessLog::ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files)
+ProcessLog::ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files,
+                       wire::Requests* requests)
     : sink_(sink),
       process_(std::move(process)),
       definitions_(std::move(edited_files)),
@@ -69,7 +70,8 @@ ProcessLog::ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edi
         ToProto(segment, definitions_, *packet.mutable_segment());
         Write(std::move(packet));
       }),
-      summaries_(definitions_, [this](trace::Packet packet) { Write(std::move(packet)); }) {}
+      summaries_(definitions_, [this](trace::Packet packet) { Write(std::move(packet)); }),
+      vigil_(requests) {}
 
 bool ProcessLog::Consume(std::span<const std::byte> bytes) {
   wire::RecordParser parser(bytes);
@@ -216,6 +218,7 @@ bool ProcessLog::Handle(const wire::Operator& record, wire::RecordParser& rest) 
     CountRounding(arguments, *site, output);
     Store(output);
   }
+  vigil_.See(op, inputs, outputs_);
   segment_.values.insert(segment_.values.end(), outputs_.begin(), outputs_.end());
   segment_.launches.insert(segment_.launches.end(), launches_.begin(), launches_.end());
   segment_.operators.push_back(op);
@@ -278,6 +281,7 @@ const RecordedValue* ProcessLog::Find(wire::Handle handle) const {
 
 void ProcessLog::Store(const RecordedValue& value) {
   const wire::Use& use = value.value.use;
+  if (use.handle.id == 0) return;
   const uint32_t page = use.handle.slot / kSlotsPerPage;
   if (page >= slots_.size()) slots_.resize(page + 1);
   if (!slots_[page]) slots_[page] = std::make_unique<std::array<RecordedValue, kSlotsPerPage>>();
@@ -316,8 +320,10 @@ void ProcessLog::CloseStep(bool finished, uint32_t next) {
   events_ += step_had_event_ ? 1 : 0;
   summaries_.EndStep(step_.step(), std::exchange(step_had_event_, false));
   if (auto packet = histograms_.Take(step_.step(), definitions_)) Write(*std::move(packet));
-  for (trace::Update& update : *step_.mutable_updates())
-    update.set_index(updates_[update.optimizer()]++);
+  for (auto* updates : {step_.mutable_updates(), step_.mutable_watched_updates()}) {
+    for (trace::Update& update : *updates) update.set_index(updates_[update.optimizer()]++);
+  }
+  vigil_.EndStep(step_);
   step_.set_finished(finished);
   step_.set_tensors(std::exchange(scanned_tensors_, 0));
   trace::Packet packet;

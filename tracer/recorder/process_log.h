@@ -8,13 +8,15 @@
 #include "tracer/recorder/histograms.h"
 #include "tracer/recorder/retention.h"
 #include "tracer/recorder/summaries.h"
+#include "tracer/recorder/vigil.h"
 
 namespace floatscope {
 
 class ProcessLog {
  public:
   // `process` has what only the recorder knows of it.
-  ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files = {});
+  ProcessLog(PacketSink& sink, trace::Process process, EditedFiles edited_files = {},
+             wire::Requests* requests = nullptr);
 
   // Returns false for a record that no probe would send; nothing after it can be trusted.
   bool Consume(std::span<const std::byte> bytes);
@@ -54,6 +56,7 @@ class ProcessLog {
   Retention retention_;
   Summaries summaries_;
   Histograms histograms_;
+  Vigil vigil_;
 
   uint64_t last_id_ = 0;
   uint32_t passes_ = 0;

@@ -51,7 +51,7 @@ class Recorder::Process {
       : memory_(memory),
         ring_(memory->ring.data(), memory->ring.size()),
         file_(std::move(file)),
-        log_(*file_, process, edited_files),
+        log_(*file_, process, edited_files, &memory->requests),
         joiner_(ring_, memory->gpus, [this](auto record) { return log_.Consume(record); }) {}
   Process(const Process&) = delete;
   Process& operator=(const Process&) = delete;

@@ -19,11 +19,15 @@ double NumberIn(const wire::Value& value) {
 }
 
 // A later record of one optimizer replaces the earlier: a closure has run between the two.
-void AddUpdate(trace::Update update, trace::Step& step) {
-  for (trace::Update& earlier : *step.mutable_updates()) {
-    if (earlier.optimizer() == update.optimizer()) return earlier.Swap(&update);
+void AddUpdate(trace::Update update, bool watched, trace::Step& step) {
+  for (auto* updates : {step.mutable_updates(), step.mutable_watched_updates()}) {
+    const auto earlier = std::find_if(
+        updates->begin(), updates->end(),
+        [&](const trace::Update& each) { return each.optimizer() == update.optimizer(); });
+    if (earlier != updates->end()) updates->erase(earlier);
   }
-  if (step.updates_size() < kMaxUpdates) step.add_updates()->Swap(&update);
+  auto& updates = watched ? *step.mutable_watched_updates() : *step.mutable_updates();
+  if (updates.size() < kMaxUpdates) updates.Add()->Swap(&update);
 }
 
 void AddScalarFacts(const Segment& segment, const RecordedOperator& op,
@@ -36,8 +40,10 @@ void AddScalarFacts(const Segment& segment, const RecordedOperator& op,
     if (argument == "inv_scale") step.set_scale(1 / NumberIn(input.value));
     if (op.site.role == wire::Role::kUpdateScale && argument == "self") {
       const double left = step.scale() == 1 ? NumberIn(input.value) : 1;
-      for (trace::Update& update : *step.mutable_updates())
-        update.set_gradient_norm(update.gradient_norm() / left);
+      for (auto* updates : {step.mutable_updates(), step.mutable_watched_updates()}) {
+        for (trace::Update& update : *updates)
+          update.set_gradient_norm(update.gradient_norm() / left);
+      }
       step.set_scale(NumberIn(input.value));
     }
   }
@@ -56,9 +62,11 @@ void AddScalarFacts(const Segment& segment, const RecordedOperator& op,
 void AddToStep(const Segment& segment, const Definitions& definitions, trace::Step& step) {
   for (const RecordedOperator& op : segment.operators) {
     if (op.site.role == wire::Role::kUpdate) {
-      trace::Update update = SummariseUpdate({definitions, segment, op}, segment.Outputs(op));
+      const bool watched = op.record.inputs == 0;
+      trace::Update update =
+          SummariseUpdate({definitions, segment, op}, segment.Outputs(op), watched);
       update.set_site(op.site.id);
-      AddUpdate(std::move(update), step);
+      AddUpdate(std::move(update), watched, step);
     } else if (op.site.role != wire::Role::kOrdinary) {
       AddScalarFacts(segment, op, definitions, step);
     }

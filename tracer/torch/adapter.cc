@@ -8,15 +8,14 @@
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <c10/core/GradMode.h>
-#include <c10/util/SmallVector.h>
 #include <torch/version.h>
 
 #include <exception>
 #include <memory>
 
-#include "tracer/torch/operator_table.h"
+#include "tracer/torch/callback.h"
+#include "tracer/torch/scopes.h"
 #include "tracer/torch/streams.h"
-#include "tracer/torch/tensors.h"
 
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR < 204
 #error "floatscope needs torch 2.4 or later"
@@ -33,140 +32,35 @@ TORCH_API int get_current_graph_task_id();
 namespace floatscope::adapter {
 namespace {
 
-using Tensors = c10::SmallVector<FloatscopeTensor, 8>;
+std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function);
+void OnEnd(const at::RecordFunction& function, at::ObserverContext* context);
 
 std::atomic<const FloatscopeProbe*> the_probe;
+std::atomic<bool> skimming;
+Callback callback({OnStart, OnEnd});
 OperatorTable operators;
+thread_local ThreadState this_thread{};
 
-// Set inside a recorded operator, so that each computation is recorded once; and inside the probe,
-// where Python's collector might run one.
-thread_local bool muted = false;
-// An autocast kernel turns autocast off for what it calls.
-thread_local FloatscopeDType enclosing_autocast = kFsNoDType;
-thread_local FloatscopeRules enclosing_rules{};
-
-template <typename T>
-class Override {
- public:
-  Override(T& variable, T value) : variable_(variable), old_(std::exchange(variable, value)) {}
-  Override(const Override&) = delete;
-  Override& operator=(const Override&) = delete;
-  ~Override() { variable_ = old_; }
-
- private:
-  T& variable_;
-  T old_;
-};
-
-// A scope whose end matters.
-struct Scope : at::ObserverContext {
-  virtual void End(const at::RecordFunction& function, const FloatscopeProbe& probe) = 0;
-};
-
-struct NotifyingScope final : Scope {
-  explicit NotifyingScope(void (*at_end)()) : notify(at_end) {}
-  void End(const at::RecordFunction& /*function*/, const FloatscopeProbe& /*probe*/) override {
-    notify();
-  }
-  void (*notify)();
-};
-
-struct AutocastScope final : Scope {
-  AutocastScope(FloatscopeDType dtype, FloatscopeRules rules)
-      : outer(std::exchange(enclosing_autocast, dtype)),
-        outer_rules(std::exchange(enclosing_rules, rules)) {}
-  void End(const at::RecordFunction& /*function*/, const FloatscopeProbe& /*probe*/) override {
-    enclosing_autocast = outer;
-    enclosing_rules = outer_rules;
-  }
-  FloatscopeDType outer;
-  FloatscopeRules outer_rules;
-};
-
-FloatscopeRules RulesFor(const Operator& op) {
-  FloatscopeRules rules = enclosing_rules;
-  if (rules.cuda == 0 && op.autocast_kernels.has(c10::DispatchKey::AutocastCUDA))
-    rules.cuda = op.name;
-  if (rules.cpu == 0 && op.autocast_kernels.has(c10::DispatchKey::AutocastCPU)) rules.cpu = op.name;
+FloatscopeRules RulesFor(const Operator& op, const ThreadState& thread) {
+  FloatscopeRules rules = thread.enclosing_rules;
+  if (rules.cuda == 0 && op.has_cuda_autocast) rules.cuda = op.name;
+  if (rules.cpu == 0 && op.has_cpu_autocast) rules.cpu = op.name;
   return rules;
 }
 
-// Returns false if the tensor has values that the probe cannot be given.
-bool AddTensor(const at::Tensor& tensor, uint32_t argument, uint32_t element, Tensors& tensors,
-               const FloatscopeProbe& probe) {
-  FloatscopeTensor described{};
-  const Description description = DescribeTensor(tensor.unsafeGetTensorImpl(), described);
-  described.argument = argument;
-  described.element = element;
-  if (description.has_values) tensors.push_back(described);
-  if (description.blind_spot != nullptr) probe.blind_spot(description.blind_spot);
-  return description.blind_spot == nullptr;
-}
-
-struct OperatorScope final : Scope {
-  // Inputs can be read only at the start, so those that will be written are kept, and operands.
-  struct Kept {
-    at::Tensor tensor;
-    uint32_t argument;
-    uint32_t element;
-  };
-
-  void End(const at::RecordFunction& function, const FloatscopeProbe& probe) override {
-    muted = false;
-    if (token == nullptr) return;
-    const Override<bool> quiet(muted, true);
-    Tensors outputs;
-    if (std::uncaught_exceptions() > exceptions) {
-      return probe.end_operator(token, nullptr, 0, 0, kFsThrew);
-    }
-    const std::vector<c10::IValue>& results = function.outputs();
-    uint32_t place = 0;
-    for (size_t i = 0; i < results.size() && i < op->new_returns.size(); ++i) {
-      if (!op->new_returns[i]) continue;
-      ForEachTensor(results[i], place, [&](const at::Tensor& tensor, uint32_t element) {
-        AddTensor(tensor, 0, element, outputs, probe);
-      });
-    }
-    for (const Kept& w : written) AddTensor(w.tensor, w.argument, w.element, outputs, probe);
-    const size_t count = outputs.size();
-    for (const Kept& operand : operands)
-      AddTensor(operand.tensor, operand.argument, 0, outputs, probe);
-    probe.end_operator(token, outputs.data(), count, outputs.size() - count,
-                       op->treatment == Treatment::kCollective   ? kFsInFlight
-                       : op->treatment == Treatment::kRecordBoth ? kFsReturnedFromOthers
-                                                                 : kFsReturned);
-  }
-
-  const Operator* op = nullptr;
-  void* token = nullptr;
-  int exceptions = std::uncaught_exceptions();
-  c10::SmallVector<Kept, 3> written;
-  c10::SmallVector<Kept, 2> operands;
-};
-
-struct AllocationScope final : Scope {
-  explicit AllocationScope(bool is_empty) : empty(is_empty) {}
-  void End(const at::RecordFunction& function, const FloatscopeProbe& probe) override {
-    muted = false;
-    const Override<bool> quiet(muted, true);
-    FloatscopeTensor tensor{};
-    if (!function.outputs().empty() && function.outputs()[0].isTensor() &&
-        DescribeTensor(function.outputs()[0].unsafeToTensorImpl(), tensor).has_values) {
-      probe.note_allocation(&tensor, empty);
-    }
-  }
-  bool empty;
-};
-
-FloatscopeSequence SequenceOf(const at::RecordFunction& function) {
-  return {at::RecordFunction::currentThreadId(), function.seqNr()};
+FloatscopeSequence SequenceOf(const at::RecordFunction& function, const ThreadState& thread) {
+  return {thread.id, function.seqNr()};
 }
 
 bool InBackward() { return torch::autograd::get_current_graph_task_id() >= 0; }
 
 // What the arguments say about how the call will be dispatched.
 struct Dispatch {
-  explicit Dispatch(c10::ArrayRef<const c10::IValue> values) {
+  static constexpr c10::DispatchKeySet kCudaAutocast{c10::DispatchKey::AutocastCUDA};
+  static constexpr c10::DispatchKeySet kCpuAutocast{c10::DispatchKey::AutocastCPU};
+
+  Dispatch(c10::ArrayRef<const c10::IValue> values, const ThreadState& thread)
+      : autocast(thread.enclosing_autocast) {
     for (const c10::IValue& value : values) {
       uint32_t place = 0;
       ForEachTensor(value, place, [this](const at::Tensor& tensor, uint32_t /*element*/) {
@@ -175,13 +69,11 @@ struct Dispatch {
       });
     }
     records_grad = records_grad && c10::GradMode::is_enabled();
-    const auto is_on = [this](c10::DispatchKey key) {
-      return keys.has(key) && !c10::impl::tls_is_dispatch_key_excluded(key);
-    };
-    if (is_on(c10::DispatchKey::AutocastCUDA)) {
+    const c10::DispatchKeySet active = keys - c10::impl::tls_local_dispatch_key_set().excluded_;
+    if (active.has_any(kCudaAutocast)) {
       autocast_key = c10::DispatchKey::AutocastCUDA;
       autocast = DTypeOf(at::autocast::get_autocast_dtype(c10::kCUDA));
-    } else if (is_on(c10::DispatchKey::AutocastCPU)) {
+    } else if (active.has_any(kCpuAutocast)) {
       autocast_key = c10::DispatchKey::AutocastCPU;
       autocast = DTypeOf(at::autocast::get_autocast_dtype(c10::kCPU));
     }
@@ -190,7 +82,7 @@ struct Dispatch {
   c10::DispatchKeySet keys;
   bool records_grad = false;
   std::optional<c10::DispatchKey> autocast_key;
-  FloatscopeDType autocast = enclosing_autocast;
+  FloatscopeDType autocast;
 };
 
 // Of a list, the first.
@@ -216,13 +108,13 @@ std::optional<double> WrappedNumber(const at::Tensor& tensor) {
 }
 
 std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator& op,
-                              const Dispatch& dispatch, const FloatscopeProbe& probe) {
+                              const Dispatch& dispatch, const FloatscopeProbe& probe,
+                              ThreadState& thread) {
   const c10::ArrayRef<const c10::IValue> values = function.inputs();
-  auto scope = std::make_unique<OperatorScope>();
-  scope->op = &op;
+  auto scope = std::make_unique<OperatorScope>(thread, op);
   FloatscopeCall call{op.name, op.role, dispatch.autocast, InBackward(), dispatch.records_grad};
-  call.sequence = SequenceOf(function);
-  call.rules = RulesFor(op);
+  call.sequence = SequenceOf(function, thread);
+  call.rules = RulesFor(op, thread);
   const auto flag = [&](int index, bool otherwise) {
     return index >= 0 && values[index].isBool() ? values[index].toBool() : otherwise;
   };
@@ -233,7 +125,8 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
   c10::SmallVector<FloatscopeScalar, 8> scalars;
   for (size_t i = 0; i < values.size(); ++i) {
     const Argument& argument = op.arguments[i];
-    if (const auto number = NumberIn(values[i], argument))
+    if (const auto number =
+            argument.number || argument.dtype ? NumberIn(values[i], argument) : std::nullopt)
       scalars.push_back({*number, argument.name});
     uint32_t place = 0;
     ForEachTensor(values[i], place, [&](const at::Tensor& tensor, uint32_t element) {
@@ -261,45 +154,66 @@ std::unique_ptr<Scope> Record(const at::RecordFunction& function, const Operator
   return scope;
 }
 
-// Sets `mute` if what the function calls is not to be recorded.
-std::unique_ptr<Scope> BeginFunction(const at::RecordFunction& function,
-                                     const FloatscopeProbe& probe, bool& mute) {
-  const Operator* op = operators.Find(function, probe);
-  if (op == nullptr) {  // A custom autograd Function, or a label of torch's own.
-    if (std::string_view(function.name()) == "CompiledFunction") probe.note_compiled();
-    if (function.seqNr() >= 0) probe.note_forward(SequenceOf(function), InBackward());
-    return nullptr;
-  }
-  if (op->treatment == Treatment::kAllocate || op->treatment == Treatment::kAdopt) {
-    mute = true;  // In deterministic mode, torch.empty fills its memory with NaN.
-    return std::make_unique<AllocationScope>(op->treatment == Treatment::kAllocate);
-  }
-  const Dispatch dispatch(function.inputs());
-  const bool refused =
-      op->refused_by_cuda_autocast && dispatch.autocast_key == c10::DispatchKey::AutocastCUDA;
-  // An autocast kernel casts and calls the operator again. Looking inside shows a cast that
-  // overflows.
-  if (!refused && dispatch.autocast_key && op->autocast_kernels.has(*dispatch.autocast_key)) {
-    return std::make_unique<AutocastScope>(dispatch.autocast, RulesFor(*op));
-  }
-  if (op->treatment == Treatment::kLookInside || IsWrapper(dispatch.keys) ||
-      function.inputs().size() != op->arguments.size()) {
-    if (dispatch.records_grad) probe.note_forward(SequenceOf(function), InBackward());
-    if (op->autocast_kernels.empty()) return nullptr;
-    return std::make_unique<AutocastScope>(enclosing_autocast, RulesFor(*op));
-  }
-  std::unique_ptr<Scope> scope = Record(function, *op, dispatch, probe);
-  mute = op->treatment != Treatment::kRecordBoth;
+// What the function calls is not recorded.
+std::unique_ptr<Scope> Muting(ThreadState& thread,
+                              std::unique_ptr<Scope> scope = std::make_unique<Scope>()) {
+  scope->muted_thread = &thread;
   return scope;
 }
 
+std::unique_ptr<Scope> BeginOperator(const at::RecordFunction& function, const Operator& op,
+                                     const FloatscopeProbe& probe, ThreadState& thread) {
+  const FloatscopeInterest interest =
+      skimming.load(std::memory_order_relaxed) && op.role == kFsOrdinary ? probe.glance(op.name)
+                                                                         : kFsInFull;
+  const bool allocates = op.treatment == Treatment::kAllocate || op.treatment == Treatment::kAdopt;
+  if (interest != kFsInFull || (!op.has_new_returns && !allocates)) callback.ForgoOutputs(function);
+  if (interest == kFsInNothing) return op.is_aten ? Muting(thread) : nullptr;
+  if (allocates) {  // In deterministic mode, torch.empty fills its memory with NaN.
+    return Muting(thread, std::make_unique<AllocationScope>(op.treatment == Treatment::kAllocate));
+  }
+  const Dispatch dispatch(function.inputs(), thread);
+  const bool on_cuda = dispatch.autocast_key == c10::DispatchKey::AutocastCUDA;
+  // An autocast kernel casts and calls the operator again. Looking inside shows a cast that
+  // overflows.
+  if (dispatch.autocast_key &&
+      (on_cuda ? op.has_cuda_autocast && !op.refused_by_cuda_autocast : op.has_cpu_autocast)) {
+    callback.ForgoOutputs(function);
+    return std::make_unique<AutocastScope>(thread, dispatch.autocast, RulesFor(op, thread));
+  }
+  const bool is_wrapper = IsWrapper(dispatch.keys);
+  if (op.treatment == Treatment::kLookInside || is_wrapper ||
+      function.inputs().size() != op.arguments.size()) {
+    callback.ForgoOutputs(function);
+    if (dispatch.records_grad && interest == kFsInFull)
+      probe.note_forward(SequenceOf(function, thread), InBackward());
+    if (op.is_plain_view && !is_wrapper) return Muting(thread);
+    if (!op.has_cuda_autocast && !op.has_cpu_autocast) return nullptr;
+    return std::make_unique<AutocastScope>(thread, thread.enclosing_autocast, RulesFor(op, thread));
+  }
+  const bool has_own_kernel = op.treatment != Treatment::kRecordBoth;
+  if (interest != kFsInFull) return has_own_kernel ? Muting(thread) : nullptr;
+  std::unique_ptr<Scope> scope = Record(function, op, dispatch, probe, thread);
+  return has_own_kernel ? Muting(thread, std::move(scope)) : std::move(scope);
+}
+
 std::unique_ptr<Scope> Begin(const at::RecordFunction& function, const FloatscopeProbe& probe,
-                             bool& mute) {
-  if (function.scope() == at::RecordScope::FUNCTION) return BeginFunction(function, probe, mute);
+                             ThreadState& thread) {
+  if (function.scope() == at::RecordScope::FUNCTION) {
+    if (const Operator* op = operators.Find(function, probe))
+      return BeginOperator(function, *op, probe, thread);
+    if (function.seqNr() < 0) return nullptr;  // A label of torch's own.
+    // A custom autograd Function.
+    if (std::string_view(function.name()) == "CompiledFunction") probe.note_compiled();
+    probe.note_forward(SequenceOf(function, thread), InBackward());
+    return nullptr;
+  }
   if (function.scope() == at::RecordScope::BACKWARD_FUNCTION) {
     if (StartsWith(function.name(), "CompiledFunction")) probe.note_compiled();
-    probe.begin_node(function.name(), {function.forwardThreadId(), function.seqNr()},
-                     torch::autograd::get_current_graph_task_id());
+    if (probe.begin_node(function.name(), {function.forwardThreadId(), function.seqNr()},
+                         torch::autograd::get_current_graph_task_id())) {
+      callback.PauseForBackward();
+    }
     return std::make_unique<NotifyingScope>(probe.end_node);
   }
   if (!StartsWith(function.name(), "Optimizer.step#")) return nullptr;
@@ -308,41 +222,38 @@ std::unique_ptr<Scope> Begin(const at::RecordFunction& function, const Floatscop
 }
 
 std::unique_ptr<at::ObserverContext> OnStart(const at::RecordFunction& function) {
+  ThreadState* address = &this_thread;
+  __asm__("" : "+r"(address));  // Or the compiler would look it up again at each use.
+  ThreadState& thread = *address;
   // In a parallel region, this thread is doing part of another thread's operator.
-  if (muted || at::in_parallel_region()) return nullptr;
+  if (thread.muted || at::in_parallel_region()) return nullptr;
+  if (thread.id == 0) thread.id = at::RecordFunction::currentThreadId();
+  if (thread.list == nullptr) thread.list = callback.ListOfThread();
   const FloatscopeProbe& probe = *the_probe.load();
   std::unique_ptr<Scope> scope;
-  bool mute = false;
   try {
-    const Override<bool> quiet(muted, true);
-    scope = Begin(function, probe, mute);
+    const Override<bool> quiet(thread.muted, true);
+    scope = Begin(function, probe, thread);
   } catch (const std::exception& error) {
     probe.fail(error.what());
   }
-  muted = mute;
+  thread.muted = scope != nullptr && scope->muted_thread != nullptr;
+  if (thread.muted) callback.Hush(thread.list);
   return scope;
 }
 
 void OnEnd(const at::RecordFunction& function, at::ObserverContext* context) {
   if (context == nullptr) return;
+  auto& scope = *static_cast<Scope*>(context);
   const FloatscopeProbe& probe = *the_probe.load();
   try {
-    static_cast<Scope*>(context)->End(function, probe);
+    scope.End(function, probe);
   } catch (const std::exception& error) {
     probe.fail(error.what());
   }
-}
-
-void Listen(bool on) {
-  static at::CallbackHandle callback = 0;
-  if (on == (callback != 0)) return;
-  if (!on) return at::removeCallback(std::exchange(callback, 0));
-  callback = at::addGlobalCallback(
-      at::RecordFunctionCallback(OnStart, OnEnd)
-          .needsInputs(true)
-          .needsOutputs(true)
-          .scopes({at::RecordScope::FUNCTION, at::RecordScope::BACKWARD_FUNCTION,
-                   at::RecordScope::USER_SCOPE}));
+  if (scope.muted_thread == nullptr) return;
+  scope.muted_thread->muted = false;
+  callback.Unhush(scope.muted_thread->list);
 }
 
 // An adapter that does not match its torch can load and then see nothing, or see nonsense.
@@ -359,9 +270,10 @@ bool SeesAKnownOperator(const FloatscopeProbe& real) {
            *static_cast<const float*>(outputs->storage_data) == kValue;
   };
   the_probe = &probe;
-  Listen(true);
+  callback.Listen(true);
+  callback.FindShortcuts();
   at::scalar_tensor(kValue, at::TensorOptions().dtype(c10::kFloat).device(c10::kCPU));
-  Listen(seen);
+  callback.Listen(seen);
   the_probe = &real;
   return seen;
 }
@@ -382,6 +294,12 @@ void FillIn(FloatscopeAdapter& adapter) {
       return false;  // An exception cannot cross into the probe, which has its own C++ runtime.
     }
   };
+  adapter.gradient_of = [](void* impl) -> void* {
+    const auto* tensor = static_cast<const c10::TensorImpl*>(impl);
+    return tensor->autograd_meta() != nullptr && tensor->grad().defined()
+               ? tensor->grad().unsafeGetTensorImpl()
+               : nullptr;
+  };
   adapter.without_overrides = [](void (*work)(void*), void* context) {
     using State = at::impl::PythonTorchFunctionTLS;
     const auto before = State::get_disabled_state();
@@ -391,8 +309,10 @@ void FillIn(FloatscopeAdapter& adapter) {
   };
   adapter.thread_count = at::get_num_threads;
   adapter.current_stream = CurrentStream;
-  adapter.is_muted = [] { return muted; };
-  adapter.listen = Listen;
+  adapter.is_muted = [] { return this_thread.muted; };
+  adapter.listen = [](bool on) { callback.Listen(on); };
+  adapter.pause = [](bool on) { callback.Pause(on); };
+  adapter.skim = [](bool on) { skimming.store(on, std::memory_order_relaxed); };
 }
 
 }  // namespace

@@ -40,7 +40,11 @@ struct Operator {
   uint32_t name = 0;
   Treatment treatment = Treatment::kLookInside;
   FloatscopeRole role = kFsOrdinary;
-  c10::DispatchKeySet autocast_kernels;
+  bool is_aten = false;
+  bool is_plain_view = false;  // It has a kernel, so it never copies, as `reshape` and `to` may.
+  bool has_cuda_autocast = false;
+  bool has_cpu_autocast = false;
+  bool has_new_returns = false;
   std::vector<Argument> arguments;
   std::vector<bool> new_returns;  // False for one that is an argument again, or holds no values.
   bool has_domain = false;        // It is elementwise, and not finite for some finite operands.
@@ -66,13 +70,24 @@ inline bool IsOneOf(std::string_view text, std::initializer_list<std::string_vie
   return std::find(options.begin(), options.end(), text) != options.end();
 }
 
+inline bool ReturnsAView(const c10::OperatorHandle& handle) {
+  const auto& results = handle.schema().returns();
+  return std::any_of(results.begin(), results.end(), [](const c10::Argument& result) {
+    return result.alias_info() != nullptr && !result.alias_info()->isWrite();
+  });
+}
+
+inline bool HasKernel(const c10::OperatorHandle& handle) {
+  using Key = c10::DispatchKey;
+  const auto keys = {Key::CPU, Key::CUDA, Key::SparseCPU, Key::CompositeExplicitAutograd,
+                     Key::CompositeExplicitAutogradNonFunctional};
+  return std::any_of(keys.begin(), keys.end(),
+                     [&](Key key) { return handle.hasKernelForDispatchKey(key); });
+}
+
 // Its outputs are no new values. Healthy programs have NaN in memory that is only allocated.
 inline bool OnlyViewsOrAllocates(const c10::OperatorHandle& handle, std::string_view name) {
-  for (const c10::Argument& result : handle.schema().returns()) {
-    const c10::AliasInfo* alias = result.alias_info();
-    if (alias != nullptr && !alias->isWrite()) return true;
-  }
-  return handle.hasTag(at::Tag::inplace_view) || Contains(name, "empty") ||
+  return ReturnsAView(handle) || handle.hasTag(at::Tag::inplace_view) || Contains(name, "empty") ||
          StartsWith(name, "_sparse_coo_tensor") ||
          IsOneOf(name, {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "resize_",
                         "_resize_output_", "set_", "record_stream", "_coalesced_"});
@@ -88,12 +103,7 @@ inline Treatment TreatmentOf(const c10::OperatorHandle& handle, std::string_view
     return Treatment::kLookInside;
   }
   if (space != "aten") return Treatment::kRecordBoth;
-  using Key = c10::DispatchKey;
-  for (const Key key : {Key::CPU, Key::CUDA, Key::SparseCPU, Key::CompositeExplicitAutograd,
-                        Key::CompositeExplicitAutogradNonFunctional}) {
-    if (handle.hasKernelForDispatchKey(key)) return Treatment::kRecord;
-  }
-  return Treatment::kLookInside;
+  return HasKernel(handle) ? Treatment::kRecord : Treatment::kLookInside;
 }
 
 // The first argument gives only a shape, or is overwritten whole.
@@ -143,9 +153,11 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
                      "_transformer_encoder_layer_fwd"})) {
     op.blind_spot = "fused attention and RNN kernels were checked at their inputs and outputs only";
   }
-  for (const auto key : {c10::DispatchKey::AutocastCPU, c10::DispatchKey::AutocastCUDA}) {
-    if (handle.hasKernelForDispatchKey(key)) op.autocast_kernels = op.autocast_kernels.add(key);
-  }
+  op.is_aten = space == "aten";
+  op.is_plain_view = op.is_aten && ReturnsAView(handle) && HasKernel(handle) &&
+                     !handle.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd);
+  op.has_cuda_autocast = handle.hasKernelForDispatchKey(c10::DispatchKey::AutocastCUDA);
+  op.has_cpu_autocast = handle.hasKernelForDispatchKey(c10::DispatchKey::AutocastCPU);
 
   const bool updates_statistics = Contains(name, "batch_norm") && !Contains(name, "backward") &&
                                   !Contains(name, "no_") && !Contains(name, "functional");
@@ -173,6 +185,8 @@ inline Operator Describe(const c10::OperatorHandle& handle, const FloatscopeProb
     op.new_returns.push_back(result.alias_info() == nullptr &&
                              op.treatment != Treatment::kCollective &&
                              !IsScratch(name, result.name(), op.new_returns.size()));
+    op.has_new_returns |=
+        op.new_returns.back() && result.type()->kind() != c10::TypeKind::NumberType;
   }
   return op;
 }
@@ -182,11 +196,12 @@ class OperatorTable {
  public:
   // Null if the scope is not a dispatcher's operator.
   const Operator* Find(const at::RecordFunction& scope, const FloatscopeProbe& probe) {
-    if (const Operator* known = Lookup(scope.name(), scope.name())) return known;
+    const char* text = scope.name();
+    if (const Operator* known = Lookup(text, text)) return known;
     const auto name = scope.operator_name();
     const auto handle = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
     if (!handle) return nullptr;
-    if (const Operator* known = Lookup(handle->schema().name().c_str(), scope.name())) return known;
+    if (const Operator* known = Lookup(handle->schema().name().c_str(), text)) return known;
 
     auto* node = new Node{Describe(*handle, probe), nullptr};  // Kept for the life of the process.
     std::atomic<Node*>& bucket = BucketOf(node->op.key);
@@ -208,7 +223,7 @@ class OperatorTable {
   const Operator* Lookup(const char* key, const char* text) {
     for (const Node* node = BucketOf(key).load(); node != nullptr; node = node->next) {
       // The text too, since an extension's operators can be unloaded.
-      if (node->op.key == key && node->op.text == text) return &node->op;
+      if (node->op.key == key && (node->op.is_aten || node->op.text == text)) return &node->op;
     }
     return nullptr;
   }

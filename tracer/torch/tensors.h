@@ -40,8 +40,9 @@ inline FloatscopeDType DTypeOf(c10::ScalarType type) {
 // A tensor with one of these keys stands for others, on which the real operators will run.
 inline bool IsWrapper(c10::DispatchKeySet keys) {
   using Key = c10::DispatchKey;
-  return keys.has(Key::Python) || keys.has(Key::FuncTorchBatched) || keys.has(Key::Batched) ||
-         keys.has(Key::FuncTorchGradWrapper) || keys.has(Key::Functionalize);
+  constexpr c10::DispatchKeySet kWrappers({Key::Python, Key::FuncTorchBatched, Key::Batched,
+                                           Key::FuncTorchGradWrapper, Key::Functionalize});
+  return keys.has_any(kWrappers);
 }
 
 struct Description {

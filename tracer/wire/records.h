@@ -53,7 +53,7 @@ enum class Role : uint8_t {
   kSeed,         // ones_like of a scalar, which backward() calls on the loss.
   kUnscale,      // A gradient scaler's check of the gradients.
   kUpdateScale,  // Its choice of the next scale.
-  kUpdate,       // What an optimizer is given. This one is recorded in scanned steps only.
+  kUpdate,  // What an optimizer is given; in other steps than the scanned, its gradients alone.
 };
 
 using StringId = uint32_t;
@@ -262,7 +262,7 @@ class RecordBuilder {
  public:
   template <typename Record>
   RecordBuilder& Start(const Record& record) {
-    bytes_.clear();
+    size_ = 0;
     return Append(Record::kType).Append(record);
   }
 
@@ -274,14 +274,17 @@ class RecordBuilder {
   template <typename Range>
   RecordBuilder& AppendAll(const Range& items) {
     const auto bytes = std::as_bytes(std::span(items));
-    bytes_.insert(bytes_.end(), bytes.begin(), bytes.end());
+    if (size_ + bytes.size() > bytes_.size()) bytes_.resize(2 * (size_ + bytes.size()));
+    if (!bytes.empty()) std::memcpy(&bytes_[size_], bytes.data(), bytes.size());
+    size_ += bytes.size();
     return *this;
   }
 
-  std::span<const std::byte> bytes() const { return bytes_; }
+  std::span<const std::byte> bytes() const { return {bytes_.data(), size_}; }
 
  private:
   std::vector<std::byte> bytes_;
+  size_t size_ = 0;
 };
 
 // Takes a record apart. The traced process may have overwritten it, so every read is checked.

@@ -36,6 +36,11 @@ class Ring {
     CopyIn(&size, sizeof(size));
     CopyIn(record.data(), size);
     header_->written.store(position_, std::memory_order_release);
+    // The next record's lines are in no cache, and the mutex that follows waits for every store.
+    for (size_t ahead = kLineBytes;
+         ahead <= kLinesAhead * kLineBytes && offset_ + ahead < capacity_; ahead += kLineBytes) {
+      __builtin_prefetch(data_ + offset_ + ahead, 1);
+    }
     return true;
   }
 
@@ -60,6 +65,9 @@ class Ring {
   uint64_t dropped() const { return header_->dropped.load(std::memory_order_relaxed); }
 
  private:
+  static constexpr size_t kLineBytes = 64;
+  static constexpr size_t kLinesAhead = 8;
+
   // Positions count bytes since the start, and never wrap.
   struct Header {
     alignas(128) std::atomic<uint64_t> written;
@@ -70,7 +78,7 @@ class Ring {
   void CopyIn(const void* from, size_t size) {
     const size_t first = std::min(size, capacity_ - offset_);
     std::memcpy(data_ + offset_, from, first);
-    std::memcpy(data_, static_cast<const std::byte*>(from) + first, size - first);
+    if (first < size) std::memcpy(data_, static_cast<const std::byte*>(from) + first, size - first);
     Advance(size);
   }
 

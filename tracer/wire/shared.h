@@ -25,9 +25,23 @@ struct GpuMemory {
 };
 static_assert(sizeof(GpuMemory) % (1 << 16) == 0);
 
+// What the recorder asks of a probe that scans only some steps.
+struct Requests {
+  static constexpr size_t kMaxSites = 64;
+  struct Site {
+    uint32_t id;
+    uint32_t op;
+  };
+
+  std::atomic<uint32_t> alarms;  // When it grows, all steps are scanned for a while.
+  std::atomic<uint32_t> site_count;
+  std::array<Site, kMaxSites> sites;  // To be scanned in every step.
+};
+
 struct SharedMemory {
   std::array<std::byte, kRingBytes> ring;
   std::array<GpuMemory, kMaxGpus> gpus;
+  Requests requests;
 };
 
 }  // namespace floatscope::wire
