@@ -47,7 +47,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION MATCHES "
   add_compile_options(-Wno-restrict)  # It warns of ordinary uses of std::string.
 endif()
 if(FLOATSCOPE_FUZZ)
-  add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all
+  # Not optimised: that would take longer than the short run itself.
+  add_compile_options(-O0 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all
     -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize=vptr,function)
   add_link_options(-fsanitize=address,undefined)
 endif()
@@ -66,7 +67,5 @@ if(FLOATSCOPE_FUZZ)
 endif()
 if(FLOATSCOPE_TESTS)
   add_subdirectory(tests)
-  if(FLOATSCOPE_HAS_CUDA)
-    add_subdirectory(benchmarks)
-  endif()
+  add_subdirectory(benchmarks)
 endif()

@@ -85,8 +85,11 @@ matrix: build packages
 	scripts/matrix $(BUILD) $(TOOLS)/python $(PYTEST_ARGS)
 
 bench: build
-	@$(call install_if_ours,$(DEMO_PYTHON),$(TORCH))
-	$(DEMO_PYTHON) benchmarks/overhead.py --floatscope $(FLOATSCOPE)
+	@$(call install_if_ours,$(TEST_PYTHON),$(TORCH) transformers)
+	$(TEST_PYTHON) benchmarks/overhead.py --floatscope $(FLOATSCOPE)
+	$(TEST_PYTHON) benchmarks/operators.py --floatscope $(FLOATSCOPE)
+	$(TEST_PYTHON) benchmarks/cpu_kernels.py $(BUILD)/benchmarks/floatscope_cpu_kernels
+	$(TEST_PYTHON) benchmarks/bounds.py --floatscope $(FLOATSCOPE)
 
 lint: build
 	@scripts/install-system lint

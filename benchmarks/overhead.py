@@ -1,27 +1,61 @@
-"""Prints step time traced over untraced, from interleaved runs, as a Markdown table."""
+"""Prints step time over that of an untraced run, for floatscope and its peers, as a table.
+
+All variants of a workload are alive at once and take turns, a few steps at a time, so that a slow
+moment of the machine falls on all alike.
+"""
 
 import argparse
+import contextlib
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
+import time
 
-import workloads
+from trainee import Trainee
+
+WARM_UP_STEPS = 5
+# So that each holds one step that `--every 20` scans.
+BLOCK_STEPS = 20
+STEPS_A_TURN = {"convolutions": 2, "gpt2": 2, "tiny_operators": 20}
+SAMPLINGS = {"Every tensor": "1", "`--every 20`": "20"}
+PEERS = {
+    "`detect_anomaly`": "anomaly",
+    "`DebugUnderflowOverflow`": "huggingface",
+    "Dispatch mode": "mode",
+}
 
 
-def step_time(wrapper: list[str], workload: str, args: argparse.Namespace) -> float:
-    options = [f"--device={args.device}", f"--seconds={args.seconds}"]
-    result = subprocess.run(
-        [*wrapper, sys.executable, workloads.__file__, workload, *options],
-        env={**os.environ, "OMP_NUM_THREADS": str(args.threads)},
-        capture_output=True,
-        text=True,
-    )
-    # A run that was not traced whole would flatter the ratio.
-    if result.returncode != 0 or (wrapper and "nothing was dropped" not in result.stderr):
-        sys.exit(f"{workload} cannot be timed:\n{result.stderr}")
-    return float(result.stdout)
+def ratios_of(workload: str, threads: int, args: argparse.Namespace) -> dict[str, float]:
+    """From one set of processes: the median over its blocks."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+
+        def start(wrapper: list[str], *options: str) -> Trainee:
+            arguments = [workload, f"--device={args.device}", *options]
+            return stack.enter_context(Trainee(wrapper, arguments, threads))
+
+        trainees = {"": start([])}
+        for name, every in SAMPLINGS.items():
+            flags = ["-o", f"{folder}/{every}", "--every", every]
+            trainees[name] = start([args.floatscope, "run", *flags, "--"])
+        for name, peer in PEERS.items() if args.peers else ():
+            trainees[name] = start([], f"--peer={peer}")
+        for trainee in trainees.values():
+            trainee.train(WARM_UP_STEPS)
+
+        steps = STEPS_A_TURN[workload] if args.device == "cpu" else BLOCK_STEPS
+        blocks: list[dict[str, float]] = []
+        while not blocks or sum(block[""] for block in blocks) < args.seconds:
+            blocks.append(dict.fromkeys(trainees, 0.0))
+            for _ in range(BLOCK_STEPS // steps):
+                for name, trainee in trainees.items():
+                    blocks[-1][name] += trainee.train(steps)
+                    time.sleep(0.02)  # Its threads stop spinning, and its recorder catches up.
+    return {
+        name: statistics.median(block[name] / block[""] for block in blocks)
+        for name in trainees
+        if name
+    }
 
 
 def spread(ratios: list[float]) -> str:
@@ -31,26 +65,22 @@ def spread(ratios: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--floatscope", default="floatscope")
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--repeats", type=int, default=3, help="each with new processes")
+    cores = len(os.sched_getaffinity(0))
+    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, cores}))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--seconds", type=float, default=3.0, help="of training, in each run")
-    parser.add_argument(
-        "--workloads", nargs="+", choices=workloads.WORKLOADS, default=workloads.WORKLOADS
-    )
+    parser.add_argument("--seconds", type=float, default=2.0, help="untraced, in each repeat")
+    parser.add_argument("--peers", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--workloads", nargs="+", choices=STEPS_A_TURN, default=STEPS_A_TURN)
     args = parser.parse_args()
 
-    print("| Workload | Every tensor | `--every 20` |\n| --- | --- | --- |")
-    with tempfile.TemporaryDirectory() as folder:
-        run = [args.floatscope, "run", "-o", folder, "--force"]
-        for workload in args.workloads:
-            ratios: dict[int, list[float]] = {1: [], 20: []}
-            for _ in range(args.repeats):
-                plain = step_time([], workload, args)
-                for every, measured in ratios.items():
-                    wrapper = [*run, "--every", str(every), "--"]
-                    measured.append(step_time(wrapper, workload, args) / plain)
-            print(f"| `{workload}` | {spread(ratios[1])} | {spread(ratios[20])} |", flush=True)
+    columns = [*SAMPLINGS, *(PEERS if args.peers else ())]
+    print(f"| Workload | Threads | {' | '.join(columns)} |\n{'| --- ' * (len(columns) + 2)}|")
+    for workload in args.workloads:
+        for threads in args.threads:
+            repeats = [ratios_of(workload, threads, args) for _ in range(args.repeats)]
+            cells = [spread([ratios[name] for ratios in repeats]) for name in columns]
+            print(f"| `{workload}` | {threads} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,5 +29,6 @@ def test_overhead_benchmark(emulated, python):
         BENCHMARKS / "overhead.py",
         f"--floatscope={emulated.executable}",
         *["--device=cuda", "--repeats=1", "--seconds=0", "--workloads=tiny_operators"],
+        *["--threads=1", "--no-peers"],
     )
-    assert re.search(r"\| `tiny_operators` \| \d+\.\d\d .* \| \d+\.\d\d ", table)
+    assert re.search(r"\| `tiny_operators` \| 1 \| \d+\.\d\d .* \| \d+\.\d\d ", table)
