@@ -135,7 +135,9 @@ def watch_with(peer: str, model: nn.Module) -> contextlib.AbstractContextManager
         debug_utils.DebugUnderflowOverflow(model)
     if peer == "anomaly":
         return torch.autograd.detect_anomaly()
-    return AbsMax() if peer == "mode" else contextlib.nullcontext()
+    if peer == "mode":
+        return AbsMax()  # type: ignore[no-untyped-call, unused-ignore]
+    return contextlib.nullcontext()
 
 
 def main() -> None:
