@@ -53,9 +53,9 @@ uint64_t FirstBad(const void* data, const Layout& layout, DType dtype) {
 
 void ReadOperands(const Operands& operands, Details& details) {
   for (int i = 0; i < operands.count && details.first_bad != 0; ++i) {
+    const uint64_t address = operands.AddressOf(i, details.first_bad - 1);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    const auto* element =
-        reinterpret_cast<const std::byte*>(operands.AddressOf(i, details.first_bad - 1));
+    const auto* element = reinterpret_cast<const std::byte*>(address);
     details.operands[i] = BitsAt(element, operands.bytes[i]);
   }
 }
