@@ -29,6 +29,7 @@ struct Level {
   Object* module = nullptr;  // The innermost.
   Object* root = nullptr;    // Of its tree.
   bool in_constructor = false;
+  bool in_torch_import = false;
   int outermost_call = -1;  // The depth of the outermost call of a module with weights.
 };
 
@@ -179,7 +180,8 @@ class Agent final : public probe::Locator {
 
     probe::Position& position = level.position;
     position.stack = StackOf(position.stack, frame, code, walk);
-    position.in_compiled_code |= code.kind == Code::Kind::kCompiled;
+    level.in_torch_import |= code.kind == Code::Kind::kTorchImport;
+    position.in_compiled_code |= code.kind == Code::Kind::kCompiled && !level.in_torch_import;
     position.in_loader_worker |= code.kind == Code::Kind::kLoaderWorker;
     if (code.kind == Code::Kind::kAutogradEngine) {
       position.backward_caller = std::exchange(position.stack, 0);

@@ -48,6 +48,7 @@ std::vector<std::string> CachedLines(const std::string& file) {
 }
 
 Code::Kind KindOf(std::string_view function, std::string_view file_in_torch) {
+  if (function == "<module>" && !file_in_torch.empty()) return Code::Kind::kTorchImport;
   if (file_in_torch.starts_with("_inductor/") || file_in_torch == "_dynamo/convert_frame.py") {
     return Code::Kind::kCompiled;
   }

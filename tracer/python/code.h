@@ -18,6 +18,7 @@ struct Code {
     kLoaderWorker,
     kStep,         // An optimizer's, if that is what `self` is.
     kScalerStart,  // A GradScaler's first use.
+    kTorchImport,  // The body of one of torch's modules. Inductor's run operators in some versions.
     kCompiled,     // torch.compile, or code that it generated.
   };
 
