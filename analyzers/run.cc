@@ -14,12 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-uint64_t BytesOf(const fs::path& file) {
-  std::error_code error;
-  const uint64_t bytes = fs::file_size(file, error);
-  return error ? 0 : bytes;
-}
-
 absl::Status Read(const fs::path& file, ProcessTrace& trace, Run& run,
                   const std::function<void(uint64_t)>& on_bytes_read = nullptr) {
   std::vector<std::string>& losses = run.losses;
@@ -217,7 +211,7 @@ absl::StatusOr<Run> Run::OfFiles(const std::vector<fs::path>& files) {
 absl::StatusOr<ProcessTrace> Run::ReadProcess(const fs::path& file) {
   if (on_progress && bytes_before_.empty()) {
     for (const auto& [rank, each] : process_files)
-      bytes_before_[each] = std::exchange(bytes_, bytes_ + BytesOf(each));
+      bytes_before_[each] = std::exchange(bytes_, bytes_ + SizeOfFile(each));
   }
   ProcessTrace trace;
   const absl::Status read = Read(file, trace, *this, [&](uint64_t bytes) {

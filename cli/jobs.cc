@@ -21,10 +21,7 @@ using Files = std::vector<fs::path>;
 constexpr auto kSilenceOfTheDead = std::chrono::seconds(120);
 constexpr auto kLookAgain = std::chrono::milliseconds(100);
 
-std::string FromEnvironment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr ? ValidUtf8(value) : "";
-}
+std::string FromEnvironment(const std::string& name) { return ValidUtf8(Variable(name)); }
 
 bool IsSeveral(const std::string& count) {
   return !count.empty() && count != "1" && count != "1:1";

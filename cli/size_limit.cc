@@ -22,12 +22,6 @@ constexpr double kFillWhileRunning = 2.0 / 3;
 constexpr double kGrowthWorthATry = 1.25;
 constexpr uint64_t kLeastLimit = 10'000;
 
-uint64_t SizeOfFile(const fs::path& file) {
-  std::error_code error;
-  const uint64_t bytes = fs::file_size(file, error);
-  return error ? 0 : bytes;
-}
-
 fs::path CopyOf(const fs::path& file) { return fs::path(file) += kPartialSuffix; }
 
 std::set<uint32_t> StepsOfFindings(const report::Report& report) {

@@ -35,6 +35,12 @@ fs::path TraceFilePath(const fs::path& folder, uint32_t pid, int64_t start_unix_
   return folder / absl::StrCat(TraceFilePrefix(), pid, "-", start_unix_ms, kExtension);
 }
 
+uint64_t SizeOfFile(const fs::path& file) {
+  std::error_code error;
+  const uint64_t bytes = fs::file_size(file, error);
+  return error ? 0 : bytes;
+}
+
 absl::StatusOr<std::vector<fs::path>> ListTraceFiles(const fs::path& folder) {
   std::vector<fs::path> files;
   std::error_code error;

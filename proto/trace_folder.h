@@ -24,6 +24,9 @@ std::string TraceFilePrefix();
 std::filesystem::path TraceFilePath(const std::filesystem::path& folder, uint32_t pid,
                                     int64_t start_unix_ms);
 
+// 0 if it cannot be told.
+uint64_t SizeOfFile(const std::filesystem::path& file);
+
 // Sorted by name; empty if the folder holds no trace.
 absl::StatusOr<std::vector<std::filesystem::path>> ListTraceFiles(
     const std::filesystem::path& folder);

@@ -25,11 +25,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 // Many systems give each user a group of the same name, and folders that it can write.
 bool IsOwnGroup(gid_t id) {
   std::array<char, 4096> of_user{};
@@ -224,7 +219,7 @@ absl::StatusOr<fs::path> CacheFolder() {
 
 absl::StatusOr<std::vector<std::string>> FindCompiler(const fs::path& libtorch) {
   for (const std::string name : {"FLOATSCOPE_CXX", "CXX"}) {
-    const std::string value = Variable(name.c_str());
+    const std::string value = Variable(name);
     if (value.empty()) continue;
     if (FindProgram(value)) return std::vector{value};
     std::vector<std::string> words = absl::StrSplit(value, ' ', absl::SkipEmpty());

@@ -1,6 +1,7 @@
 #include "tracer/recorder/text.h"
 
 #include <cstdint>
+#include <cstdlib>
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
@@ -32,6 +33,11 @@ std::string ReadTextFile(const std::filesystem::path& path) {
   if (std::filesystem::file_size(path, error) > kMaxBytes) return "";  // An error gives the most.
   std::ifstream in(path, std::ios::binary);
   return {std::istreambuf_iterator<char>(in), {}};
+}
+
+std::string Variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value != nullptr ? value : "";
 }
 
 std::string ValidUtf8(std::string_view bytes) {

@@ -14,6 +14,9 @@ using EditedFiles = std::map<std::filesystem::path, std::filesystem::path>;
 // Empty unless `path` is a readable regular file of a size that source code has.
 std::string ReadTextFile(const std::filesystem::path& path);
 
+// Of the environment; empty if it is not set.
+std::string Variable(const std::string& name);
+
 // Protobuf strings must be UTF-8 and file names need not be. Each stray byte becomes U+FFFD.
 std::string ValidUtf8(std::string_view bytes);
 
