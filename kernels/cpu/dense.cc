@@ -2,7 +2,10 @@
 //
 // It works on raw bits. The signed maximum is the largest positive value, the unsigned maximum the
 // largest negative one, and the extremes of a block tell whether it needs a second look for
-// non-finite or subnormal values. A block fits the L1 cache, so memory is read once.
+// zeros, non-finite or subnormal values. A block fits the L1 cache, so memory is read once.
+//
+// It reads from the end. Of a tensor that is larger than a cache, the end is what its operator has
+// left there, and the start is what the next one wants first.
 //
 // The entry point is flattened and all else has internal linkage. Otherwise the linker could keep
 // this file's AVX-512 copy of some inline function for callers on a processor without it.
@@ -31,6 +34,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr size_t kBlockVectors = 240;
 // A processor's own prefetching stops at each page.
 [[maybe_unused]] constexpr size_t kPrefetchBytes = 2048;
+// After a block with some zeros, they are counted at the first look for so many more.
+constexpr int kBlocksThatExpectZeros = 4;
 
 template <typename Bits>
 class Scanner {
@@ -38,27 +43,37 @@ class Scanner {
   explicit Scanner(const Format& format) : format_(format) {}
 
   void Run(const std::byte* data, size_t count, RawStats& stats, double* squares) {
-    const size_t lanes = hn::Lanes(D());
     Extremes extremes;
-    for (size_t left = count / lanes; left > 0;) {
-      const size_t vectors = std::min(left, kBlockVectors);
-      AddBlock(data, vectors, extremes);
-      if (squares != nullptr)
-        *squares += SumOfSquares<Bits>(data, vectors * lanes, format_, found_.finite());
-      data += vectors * lanes * sizeof(Bits);
-      left -= vectors;
-    }
-    if (count % lanes != 0) {
-      // Padding with zeros is free: zeros are counted as what is left over.
-      std::array<std::byte, sizeof(V)> tail{};
-      std::memcpy(tail.data(), data, count % lanes * sizeof(Bits));
-      AddBlock(tail.data(), 1, extremes);
-      if (squares != nullptr)
-        *squares += SumOfSquares<Bits>(data, count % lanes, format_, found_.finite());
-    }
+    // Padding with zeros is free: zeros are counted as what is left over.
+    ForEachBlock(data, count, 0, [&](const std::byte* block, size_t vectors, size_t size) {
+      AddBlock(block, vectors, extremes);
+      if (squares != nullptr) *squares += SumOfSquares<Bits>(block, size, format_, found_.finite());
+    });
     found_.count = count;
     found_.zeros = count - nonzero_;
     extremes.Reduce(found_);
+    stats.Merge(found_);
+  }
+
+  // Block scales have no sign and no zero. A code is the bits + 1, which makes NaN 0.
+  void RunOnExponents(const std::byte* data, size_t count, RawStats& stats) {
+    V highest = Splat(0);
+    V lowest = Splat(0xff);
+    uint64_t numbers = 0;
+    ForEachBlock(data, count, 0xff, [&](const std::byte* block, size_t vectors, size_t /*size*/) {
+      Counter nan;
+      ForEachVector(block, vectors, [&](V v) {
+        const V code = hn::Add(v, Splat(1));
+        highest = hn::Max(highest, code);
+        lowest = hn::Min(lowest, v);
+        nan.Add(hn::Eq(code, hn::Zero(D())));
+      });
+      numbers += vectors * hn::Lanes(D()) - nan.Total();
+    });
+    found_.count = count;
+    found_.nan = count - numbers;
+    found_.max_positive = Largest(highest);
+    found_.min_nonzero = static_cast<Bits>(Least(lowest) + 1);
     stats.Merge(found_);
   }
 
@@ -90,6 +105,21 @@ class Scanner {
 #endif
   }
 
+  template <typename Chooser>
+  static Bits Fold(V v, Chooser choose) {
+    std::array<Bits, hn::MaxLanes(D())> lanes;
+    hn::StoreU(v, D(), lanes.data());
+    Bits result = lanes[0];
+    for (size_t i = 0; i < hn::Lanes(D()); ++i) result = choose(result, lanes[i]);
+    return result;
+  }
+  static Bits Largest(V v) {
+    return Fold(v, [](Bits a, Bits b) { return a > b ? a : b; });
+  }
+  static Bits Least(V v) {
+    return Fold(v, [](Bits a, Bits b) { return a < b ? a : b; });
+  }
+
   // Constructors are spelled out here: GCC gives an implicit one none of Highway's target options.
   struct Extremes {
     Extremes() : positive(Splat(0)), negative(Splat(0)), smallest(Splat(~uint64_t{0})) {}
@@ -98,10 +128,12 @@ class Scanner {
     V negative;
     V smallest;  // Magnitude - 1, which takes zero out of the race.
 
-    void Add(V v) {
+    void Add(V v) { Add(v, hn::Sub(Magnitude(v), Splat(1))); }
+
+    void Add(V v, V size) {
       positive = SignedMax(positive, v);
       negative = hn::Max(negative, v);
-      smallest = hn::Min(smallest, hn::Sub(Magnitude(v), Splat(1)));
+      smallest = hn::Min(smallest, size);
     }
 
     void Merge(const Extremes& other) {
@@ -120,19 +152,10 @@ class Scanner {
     }
 
     void Reduce(RawStats& stats) const {
-      const auto fold = [](V v, auto pick) {
-        std::array<Bits, hn::MaxLanes(D())> lanes;
-        hn::StoreU(v, D(), lanes.data());
-        Bits result = lanes[0];
-        for (size_t i = 0; i < hn::Lanes(D()); ++i) result = pick(result, lanes[i]);
-        return result;
-      };
-      const auto larger = [](Bits a, Bits b) { return a > b ? a : b; };
-      const auto smaller = [](Bits a, Bits b) { return a < b ? a : b; };
-      const Bits top = fold(negative, larger);
-      stats.max_positive = fold(positive, larger);
+      const Bits top = Largest(negative);
+      stats.max_positive = Largest(positive);
       stats.max_negative = top >= kSign ? top - kSign : 0;
-      stats.min_nonzero = static_cast<Bits>(fold(smallest, smaller) + 1);
+      stats.min_nonzero = static_cast<Bits>(Least(smallest) + 1);
     }
   };
 
@@ -163,31 +186,71 @@ class Scanner {
     return counter.Total();
   }
 
-  void AddBlock(const std::byte* data, size_t vectors, Extremes& extremes) {
-    Extremes block;
-    Counter zeros;
-    const auto add = [&](size_t i) {
-      const V v = Load(data, i);
-      block.Add(v);
-      zeros.Add(hn::Eq(Magnitude(v), hn::Zero(D())));
-    };
-    size_t done = 0;
-#if HWY_TARGET != HWY_SCALAR  // There, the compiler makes vectors of the plain loop.
+  // Calls `visit(block, vectors, elements)`. A last vector that is not full is filled with
+  // `padding`.
+  template <typename Visitor>
+  static void ForEachBlock(const std::byte* data, size_t count, Bits padding, Visitor visit) {
+    const size_t lanes = hn::Lanes(D());
+    std::array<Bits, hn::MaxLanes(D())> tail;
+    while (count > 0) {
+      const size_t odd = count % lanes;
+      const size_t size = odd != 0 ? odd : std::min(count, kBlockVectors * lanes);
+      count -= size;
+      const std::byte* block = data + count * sizeof(Bits);
+      if (odd != 0) {
+        tail.fill(padding);
+        block = static_cast<std::byte*>(std::memcpy(tail.data(), block, odd * sizeof(Bits)));
+      }
+      visit(block, (size + lanes - 1) / lanes, size);
+    }
+  }
+
+  template <typename Visitor>
+  static void ForEachVector(const std::byte* data, size_t vectors, Visitor visit) {
+#if HWY_TARGET == HWY_SCALAR  // There, the compiler makes vectors of the plain loop.
+    for (size_t i = 0; i < vectors; ++i) visit(Load(data, i));
+#else
     constexpr size_t kLineBytes = 64;
     constexpr size_t kUnrolled = 2 * kLineBytes / sizeof(V);
-    for (; done + kUnrolled <= vectors; done += kUnrolled) {
-      const uintptr_t ahead = reinterpret_cast<uintptr_t>(data) + done * sizeof(V) + kPrefetchBytes;
-      for (const uintptr_t line : {ahead, ahead + kLineBytes}) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie beyond the tensor.
+    for (; vectors >= kUnrolled; vectors -= kUnrolled) {
+      const uintptr_t ahead =
+          reinterpret_cast<uintptr_t>(data) + vectors * sizeof(V) - kPrefetchBytes;
+      for (const uintptr_t line : {ahead, ahead - kLineBytes}) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): it may lie before the tensor.
         __builtin_prefetch(reinterpret_cast<void*>(line));
       }
 #pragma GCC unroll 8
-      for (size_t i = 0; i < kUnrolled; ++i) add(done + i);
+      for (size_t i = 1; i <= kUnrolled; ++i) visit(Load(data, vectors - i));
     }
+    while (vectors > 0) visit(Load(data, --vectors));
 #endif
-    for (; done < vectors; ++done) add(done);
+  }
+
+  // Returns the number of zeros. Where there are none, or nothing else, half the work finds that.
+  uint64_t Survey(const std::byte* data, size_t vectors, Extremes& block) {
     const uint64_t all = vectors * hn::Lanes(D());
-    const uint64_t zero_count = zeros.Total();
+    if (expects_zeros_ == 0) {
+      ForEachVector(data, vectors, [&](V v) { block.Add(v, Magnitude(v)); });
+      const bool has_zero = !hn::AllFalse(D(), hn::Eq(block.smallest, hn::Zero(D())));
+      block.smallest = hn::Sub(block.smallest, Splat(1));
+      if (!has_zero) return 0;
+      if (!block.AnyAbove(0)) return all;
+      expects_zeros_ = 1;
+    }
+    Counter counter;
+    ForEachVector(data, vectors, [&](V v) {
+      block.Add(v);
+      counter.Add(hn::Eq(Magnitude(v), hn::Zero(D())));
+    });
+    const uint64_t zeros = counter.Total();
+    expects_zeros_ = zeros != 0 && zeros != all ? kBlocksThatExpectZeros : expects_zeros_ - 1;
+    return zeros;
+  }
+
+  void AddBlock(const std::byte* data, size_t vectors, Extremes& extremes) {
+    Extremes block;
+    const uint64_t all = vectors * hn::Lanes(D());
+    const uint64_t zero_count = Survey(data, vectors, block);
     nonzero_ += all - zero_count;
 
     if (format_.encoding == Encoding::kUnsignedZero) {
@@ -242,39 +305,8 @@ class Scanner {
   const Format& format_;
   RawStats found_;
   uint64_t nonzero_ = 0;
+  int expects_zeros_ = 0;
 };
-
-// Block scales: unsigned, and a small fraction of the tensor that they scale.
-void ScanExponents(const std::byte* data, size_t count, RawStats& stats) {
-  constexpr size_t kLanes = 64;  // In which the compiler can keep separate results.
-  std::array<uint8_t, kLanes> lowest;
-  std::array<uint8_t, kLanes> highest_code{};
-  lowest.fill(0xff);
-  RawStats found;
-  for (size_t done = 0; done < count; done += kLanes) {
-    std::array<uint8_t, kLanes> bits;
-    const size_t size = std::min(kLanes, count - done);
-    if (size == kLanes) {
-      std::memcpy(bits.data(), data + done, kLanes);
-    } else {
-      bits.fill(0xff);  // NaN takes no part in the extremes.
-      std::memcpy(bits.data(), data + done, size);
-    }
-    uint8_t nan = 0;
-#pragma GCC unroll 1
-    for (size_t i = 0; i < kLanes; ++i) {
-      const auto code = static_cast<uint8_t>(bits[i] + 1);
-      lowest[i] = bits[i] < lowest[i] ? bits[i] : lowest[i];
-      highest_code[i] = code > highest_code[i] ? code : highest_code[i];
-      nan += code == 0 ? 1 : 0;
-    }
-    found.nan += nan - (kLanes - size);
-  }
-  found.count = count;
-  found.max_positive = std::ranges::max(highest_code);
-  found.min_nonzero = static_cast<uint8_t>(std::ranges::min(lowest) + 1);
-  stats.Merge(found);
-}
 
 }  // namespace
 
@@ -284,7 +316,7 @@ __attribute__((flatten)) void FLOATSCOPE_DENSE_KERNEL(const std::byte* data, siz
   const Format& format = FormatOf(dtype);
   if (format.encoding == Encoding::kExponentOnly) {
     if (squares != nullptr) *squares += SumOfSquares<uint8_t>(data, count, format, false);
-    return ScanExponents(data, count, stats);
+    return Scanner<uint8_t>(format).RunOnExponents(data, count, stats);
   }
   switch (format.bytes) {
     case 1:

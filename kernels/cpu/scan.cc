@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cstring>
 #include <mutex>
 
 namespace floatscope::cpu {
 namespace {
 
-constexpr int64_t kPieceBytes = 1 << 16;
 // Shorter runs are copied together first, to spread the kernel's fixed cost.
 constexpr int64_t kDirectRunBytes = 2048;
 constexpr int64_t kGatherBytes = 8192;
@@ -98,26 +96,24 @@ void ScanRange(const Job& job, int64_t begin, int64_t end, RawStats& stats, doub
   }
 }
 
-// Threads take pieces until none is left, so any number of them finishes the job.
 struct SharedJob {
   explicit SharedJob(const Job& whole) : job(whole) {}
 
-  static void Work(void* context) {
+  static void Work(void* context, int member, int members) {
     auto& shared = *static_cast<SharedJob*>(context);
     const int64_t count = shared.job.layout.count;
-    const int64_t piece = kPieceBytes / FormatOf(shared.job.dtype).bytes;
+    const int64_t parts = std::min<int64_t>(members, (count - 1) / kGrainElements + 1);
+    const int64_t part = (count - 1) / parts + 1;
+    if (member * part >= count) return;
     RawStats stats;
     double squares = 0;
-    for (int64_t begin = 0; (begin = shared.next.fetch_add(piece)) < count;) {
-      ScanRange(shared.job, begin, std::min(begin + piece, count), stats, squares);
-    }
+    ScanRange(shared.job, member * part, std::min((member + 1) * part, count), stats, squares);
     const std::lock_guard lock(shared.mutex);
     shared.total.Merge(stats);
     shared.squares += squares;
   }
 
   const Job& job;
-  std::atomic<int64_t> next = 0;
   std::mutex mutex;
   RawStats total;
   double squares = 0;
@@ -137,7 +133,7 @@ RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOpt
                 options.sum_of_squares != nullptr};
   double unwanted = 0;
   double& squares = job.takes_squares ? *options.sum_of_squares : unwanted;
-  if (options.runner != nullptr && options.threads > 1 && WorthThreads(layout, dtype)) {
+  if (options.runner != nullptr && options.threads > 1 && WorthThreads(layout)) {
     SharedJob shared(job);
     options.runner(SharedJob::Work, &shared, options.threads);
     squares = shared.squares;

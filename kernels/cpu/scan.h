@@ -7,8 +7,9 @@
 
 namespace floatscope::cpu {
 
-// Runs `work(context)` on up to `threads` threads, and returns when all have finished.
-using ParallelRunner = void (*)(void (*work)(void*), void* context, int threads);
+// Runs `work` on each member of a team of up to `threads`, and returns when all have finished.
+using TeamWork = void (*)(void* context, int member, int members);
+using ParallelRunner = void (*)(TeamWork work, void* context, int threads);
 
 struct ScanOptions {
   DenseKernel kernel = BestTarget().kernel;
@@ -19,11 +20,10 @@ struct ScanOptions {
   double* sum_of_squares = nullptr;
 };
 
-// Whether the tensor is large enough to repay waking threads. At such a size the operator has just
-// used them, so they are still spinning, and have its result in their caches.
-inline bool WorthThreads(const Layout& layout, DType dtype) {
-  return layout.count > 1 << 15 && layout.count >= (1 << 18) / FormatOf(dtype).bytes;
-}
+// A tensor is shared among threads as torch shares it: equal parts in order, for no more threads
+// than it has grains. So they are still spinning, and each has its own part in its cache.
+inline constexpr int64_t kGrainElements = 1 << 15;
+inline bool WorthThreads(const Layout& layout) { return layout.count > kGrainElements; }
 
 // Reads only the elements of `layout`, the first of which is at `data`.
 RawStats Scan(const void* data, const Layout& layout, DType dtype, const ScanOptions& options = {});

@@ -97,10 +97,11 @@ void RequireExact(const std::byte* data, const std::vector<uint64_t>& patterns,
   }
 }
 
-void RunOnThreads(void (*work)(void*), void* context, int threads) {
+// One fewer than it is asked for, as OpenMP may give.
+void RunOnThreads(cpu::TeamWork work, void* context, int threads) {
   std::vector<std::jthread> pool;
   pool.reserve(threads);
-  for (int i = 0; i < threads; ++i) pool.emplace_back(work, context);
+  for (int i = 0; i < threads - 1; ++i) pool.emplace_back(work, context, i, threads - 1);
 }
 
 TEST_CASE("the format table has each type's limit") {
@@ -148,6 +149,7 @@ TEST_CASE("threads give the result of one thread") {
   std::mt19937_64 random(4);
   using Shape = std::vector<int64_t>;
   const std::vector<std::pair<Shape, Shape>> views = {{{1200003}, {1}},
+                                                      {{cpu::kGrainElements + 1}, {1}},
                                                       {{1200003}, {2}},
                                                       {{301, 4001}, {4100, 1}},
                                                       {{13, 9001, 11}, {180030, 20, 1}}};
@@ -155,7 +157,7 @@ TEST_CASE("threads give the result of one thread") {
     for (const auto& [sizes, strides] : views) {
       const Layout layout = MakeLayout(sizes, strides).value();
       const auto memory = Pack(Draw(random, layout.extent, dtype, 1000), dtype);
-      REQUIRE(cpu::Scan(memory.data(), layout, dtype, {.runner = RunOnThreads, .threads = 3}) ==
+      REQUIRE(cpu::Scan(memory.data(), layout, dtype, {.runner = RunOnThreads, .threads = 4}) ==
               cpu::Scan(memory.data(), layout, dtype));
     }
   }

@@ -13,29 +13,39 @@ namespace {
 
 // GNU's entry points; LLVM's and Intel's runtimes have the first too, and are safe across fork.
 void (*gomp_parallel)(void (*)(void*), void*, unsigned, unsigned) = nullptr;
+int (*omp_get_thread_num)() = nullptr;
+int (*omp_get_num_threads)() = nullptr;
 int (*omp_pause_resource_all)(int) = nullptr;
 thread_local bool started_threads = false;
 
-void RunOnOpenMp(void (*work)(void*), void* context, int threads) {
+void RunOnOpenMp(cpu::TeamWork work, void* context, int threads) {
   started_threads = true;
-  gomp_parallel(work, context, threads, 0);
+  auto take_part = [=] { work(context, omp_get_thread_num(), omp_get_num_threads()); };
+  gomp_parallel([](void* call) { (*static_cast<decltype(take_part)*>(call))(); }, &take_part,
+                threads, 0);
+}
+
+template <typename Function>
+bool Find(void* library, const char* name, Function*& function) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  return function != nullptr;
 }
 
 }  // namespace
 
 Scanner::Scanner(void* libtorch, const FloatscopeAdapter& adapter) : adapter_(adapter) {
-  gomp_parallel = reinterpret_cast<decltype(gomp_parallel)>(dlsym(libtorch, "GOMP_parallel"));
   // Which runtime serves torch is decided by where that symbol is, not by what else is loaded.
   Dl_info runtime;
-  if (gomp_parallel == nullptr || dladdr(reinterpret_cast<void*>(gomp_parallel), &runtime) == 0) {
-    return;
-  }
-  void* library = dlopen(runtime.dli_fname, RTLD_NOW | RTLD_NOLOAD);
-  if (library != nullptr && dlsym(library, "__kmpc_fork_call") == nullptr) {
-    omp_pause_resource_all =
-        reinterpret_cast<int (*)(int)>(dlsym(library, "omp_pause_resource_all"));
-    if (omp_pause_resource_all == nullptr) gomp_parallel = nullptr;
-  }
+  void* library = Find(libtorch, "GOMP_parallel", gomp_parallel) &&
+                          dladdr(reinterpret_cast<void*>(gomp_parallel), &runtime) != 0
+                      ? dlopen(runtime.dli_fname, RTLD_NOW | RTLD_NOLOAD)
+                      : nullptr;
+  const bool usable = library != nullptr &&
+                      Find(library, "omp_get_thread_num", omp_get_thread_num) &&
+                      Find(library, "omp_get_num_threads", omp_get_num_threads) &&
+                      (dlsym(library, "__kmpc_fork_call") != nullptr ||
+                       Find(library, "omp_pause_resource_all", omp_pause_resource_all));
+  if (!usable) gomp_parallel = nullptr;
 }
 
 void Scanner::Scan(const View& view, wire::Value& value) const {
@@ -44,7 +54,7 @@ void Scanner::Scan(const View& view, wire::Value& value) const {
   double squares = 0;
   cpu::ScanOptions options{.kernel = kernel_,
                            .sum_of_squares = view.wishes.sum_of_squares ? &squares : nullptr};
-  if (gomp_parallel != nullptr && cpu::WorthThreads(view.layout, view.region.dtype)) {
+  if (gomp_parallel != nullptr && cpu::WorthThreads(view.layout)) {
     options.runner = RunOnOpenMp;
     options.threads = adapter_.thread_count();
   }
