@@ -44,13 +44,11 @@ class Emitter {
   // Unless `graph` is 0, the event happens at each replay of that graph, and not now.
   template <typename Record, typename... Arrays>
   bool Send(uint32_t graph, const Record& record, const Arrays&... arrays) {
-    if (graph == 0) {
-      builder_.Start(record);
-    } else {
-      builder_.Start(wire::InGraph{graph}).Append(Record::kType).Append(record);
-    }
-    (builder_.AppendAll(arrays), ...);
-    const bool sent = ring_ && SendDefinitions() && ring_->Push(builder_.bytes());
+    const std::span<const std::byte> envelope =
+        graph == 0 ? std::span<const std::byte>() : builder_.Start(wire::InGraph{graph}).bytes();
+    const bool sent = ring_ && (sent_ == log_.size() || SendDefinitions()) &&
+                      ring_->Push(envelope, std::span<const wire::Type, 1>(&Record::kType, 1),
+                                  std::span<const Record, 1>(&record, 1), arrays...);
     if (!sent) CountDrop();
     return sent;
   }

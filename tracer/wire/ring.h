@@ -25,16 +25,18 @@ class Ring {
         data_(static_cast<std::byte*>(memory) + sizeof(Header)),
         capacity_(bytes - sizeof(Header)) {}
 
-  // Returns false if there is no room.
-  bool Push(std::span<const std::byte> record) {
-    const auto size = static_cast<uint32_t>(record.size());
-    const uint64_t end = position_ + sizeof(size) + record.size();
+  // Of the bytes of some ranges, as one record. Returns false if there is no room.
+  template <typename... Ranges>
+  bool Push(const Ranges&... parts) {
+    const size_t bytes = (std::span(parts).size_bytes() + ...);
+    const auto size = static_cast<uint32_t>(bytes);
+    const uint64_t end = position_ + sizeof(size) + bytes;
     if (end - other_end_ > capacity_) {
       other_end_ = header_->read.load(std::memory_order_acquire);
       if (end - other_end_ > capacity_) return false;
     }
-    CopyIn(&size, sizeof(size));
-    CopyIn(record.data(), size);
+    CopyIn(std::span<const uint32_t, 1>(&size, 1));
+    (CopyIn(std::span(parts)), ...);
     header_->written.store(position_, std::memory_order_release);
     // The next record's lines are in no cache, and the mutex that follows waits for every store.
     for (size_t ahead = kLineBytes;
@@ -75,11 +77,22 @@ class Ring {
     alignas(128) std::atomic<uint64_t> dropped;
   };
 
-  void CopyIn(const void* from, size_t size) {
-    const size_t first = std::min(size, capacity_ - offset_);
-    std::memcpy(data_ + offset_, from, first);
-    if (first < size) std::memcpy(data_, static_cast<const std::byte*>(from) + first, size - first);
-    Advance(size);
+  template <typename Item, size_t kExtent>
+  void CopyIn(std::span<Item, kExtent> items) {
+    const auto bytes = std::as_bytes(items);
+    if (bytes.empty()) return;
+    const size_t room = capacity_ - offset_;
+    if (bytes.size() <= room) {
+      std::memcpy(data_ + offset_, bytes.data(), bytes.size());
+    } else {
+      CopyAcrossTheEnd(bytes, room);
+    }
+    Advance(bytes.size());
+  }
+
+  [[gnu::noinline]] void CopyAcrossTheEnd(std::span<const std::byte> bytes, size_t room) {
+    std::memcpy(data_ + offset_, bytes.data(), room);
+    std::memcpy(data_, bytes.data() + room, bytes.size() - room);
   }
 
   void CopyOut(void* to, size_t size) {
