@@ -3,6 +3,7 @@ project(floatscope VERSION 0.1.0 LANGUAGES CXX)
 
 option(FLOATSCOPE_TESTS "Build the unit tests and benchmarks" ON)
 option(FLOATSCOPE_FUZZ "Build the fuzzers, and all else with sanitizers; it needs clang" OFF)
+option(FLOATSCOPE_UNITY "Compile the command's files several at a time" ON)
 option(FLOATSCOPE_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
@@ -62,6 +63,10 @@ add_subdirectory(analyzers)
 add_subdirectory(fixer)
 add_subdirectory(cli)
 add_subdirectory(python)
+# Most of the time for each of their files goes to Protobuf's and Abseil's headers. Names that are
+# private to a file must therefore differ within a target.
+set_target_properties(floatscope floatscope_analyzers floatscope_fixer floatscope_formats
+  floatscope_recorder PROPERTIES UNITY_BUILD ${FLOATSCOPE_UNITY} UNITY_BUILD_BATCH_SIZE 11)
 if(FLOATSCOPE_FUZZ)
   add_subdirectory(tests/fuzz)
 endif()
