@@ -61,6 +61,7 @@ absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions opt
   if (reading.format != "text" && reading.output.empty()) dup2(STDERR_FILENO, STDOUT_FILENO);
   options.folder = reading.folder;
   options.folder_option = "DIR";
+  options.announces = false;  // The gate may suppress them.
   const absl::StatusOr<Traced> traced = Trace(options, color);
   dup2(own_output.get(), STDOUT_FILENO);
   if (!traced.ok()) return traced.status();

@@ -19,6 +19,7 @@ struct RunOptions {
   bool eager = false;
   bool no_cupti = false;
   bool stop_on_error = false;
+  bool announces = true;  // Findings, while the command runs.
   std::string every = "1";
   std::string steps = ":";
   std::string plan;

@@ -99,7 +99,7 @@ constexpr int kRecordedAndStopped = 1;
     Watchdog watchdog(recorder);
     uint32_t most_steps = 0;
     recording.Serve(ending, [&](bool ended) {
-      live.Poll();
+      if (options.announces) live.Poll();
       most_steps = std::max(most_steps, recorder.steps());
       const pid_t target = ended ? 0 : command;
       if (options.max_steps && most_steps >= *options.max_steps)

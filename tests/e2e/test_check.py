@@ -158,6 +158,12 @@ def test_suppressions(floatscope, check):
     assert floatscope("check", "--config", "pyproject.toml").returncode == 0
 
 
+def test_a_suppressed_error_is_not_announced_while_the_command_runs(floatscope, warm, python):
+    floatscope.write("floatscope.toml", "[[suppress]]\n" + SUPPRESS.format("squ*"))
+    result = floatscope("check", "--", *warm(python), "-c", OVERFLOW + "import time; time.sleep(1)")
+    assert (result.returncode, "floatscope found" in result.stderr) == (0, False)
+
+
 def test_line_ends_a_bom_and_key_order_do_not_matter(floatscope, check):
     check("--write-baseline", "base.toml")
     check(args=[*NEAR, "--gain", "7500"])

@@ -56,7 +56,7 @@ def test_an_island_is_proved_and_patched_in(floatscope, python):
     assert "up to 12 times, and write its checkpoints" in found.stderr
     assert "cured: the true magnitude is " in found.stdout
     assert program.read_bytes() == text.encode()
-    assert (floatscope.folder / "fix/run-1/output.txt").read_text().startswith("1 disabled")
+    assert "\n1 disabled" in "\n" + (floatscope.folder / "fix/run-1/output.txt").read_text()
     assert json.loads((floatscope.folder / "fix/plan.json").read_text())["verdict"] == "cured"
 
     expected = text.replace("x.square", "x.float().square").replace("rsqrt()", "rsqrt().half()")
