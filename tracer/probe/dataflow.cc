@@ -11,7 +11,7 @@ constexpr size_t kMaxValuesPerStorage = 256;
 constexpr size_t kRestingSlots = 4096;
 // Most tensors die within a few operators. Letting go of them that soon gives malloc its memory
 // back while that is still in the cache.
-constexpr size_t kYoungStorages = 8;
+constexpr size_t kYoungStorages = 16;
 // NumPy and extensions write tensors unseen, so statistics are trusted for a short while only:
 // long enough for the next forward pass to read what the optimizer wrote.
 constexpr uint32_t kStepsThatAWriteLasts = 2;

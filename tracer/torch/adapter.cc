@@ -61,14 +61,15 @@ struct Dispatch {
 
   Dispatch(c10::ArrayRef<const c10::IValue> values, const ThreadState& thread)
       : autocast(thread.enclosing_autocast) {
+    // Asking a tensor whether it requires grad reads memory that the operator itself may not.
+    const bool may_record = c10::GradMode::is_enabled();
     for (const c10::IValue& value : values) {
       uint32_t place = 0;
-      ForEachTensor(value, place, [this](const at::Tensor& tensor, uint32_t /*element*/) {
+      ForEachTensor(value, place, [&](const at::Tensor& tensor, uint32_t /*element*/) {
         if (!tensor.unsafeGetTensorImpl()->is_wrapped_number()) keys = keys | tensor.key_set();
-        records_grad = records_grad || tensor.requires_grad();
+        records_grad = records_grad || (may_record && tensor.requires_grad());
       });
     }
-    records_grad = records_grad && c10::GradMode::is_enabled();
     const c10::DispatchKeySet active = keys - c10::impl::tls_local_dispatch_key_set().excluded_;
     if (active.has_any(kCudaAutocast)) {
       autocast_key = c10::DispatchKey::AutocastCUDA;
