@@ -1,5 +1,7 @@
 add_library(floatscope_test_main OBJECT unit/main.cc)
 target_link_libraries(floatscope_test_main PUBLIC Catch2::Catch2)
+# Optimising Catch's runner takes longer than all the tests that it runs.
+target_compile_options(floatscope_test_main PRIVATE -O0)
 
 add_executable(floatscope_unit_tests
   unit/joiner_test.cc
