@@ -3,10 +3,11 @@
 
 #include <benchmark/benchmark.h>
 
+#include <array>
 #include <cstring>
 #include <random>
+#include <span>
 #include <string>
-#include <vector>
 
 #include "kernels/cpu/targets.h"
 
@@ -32,7 +33,8 @@ uint64_t Draw(const Format& format, Content content, std::mt19937_64& random) {
 }
 
 std::span<const std::byte> Filled(size_t bytes, DType dtype, Content content) {
-  static std::vector<std::byte> memory(kColdBytes);
+  // Aligned as torch's tensors are. Otherwise each of the widest loads would span two cache lines.
+  alignas(64) static std::array<std::byte, kColdBytes> memory;
   static std::tuple<size_t, DType, Content> held;
   if (std::exchange(held, {bytes, dtype, content}) != std::tie(bytes, dtype, content)) {
     const Format& format = FormatOf(dtype);
