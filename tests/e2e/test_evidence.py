@@ -73,7 +73,9 @@ def test_thin_evidence_is_admitted(floatscope, python):
     )
     assert "no update by a torch.optim optimizer was scanned" in traced.blind_spots
 
-    traced = floatscope.trace(python, "-c", GROWTH, "cpu", flags=["--every", "3"])
+    # Growth is a sign of trouble, which may or may not have later steps scanned in time.
+    calm = GROWTH.replace("lr=300", "lr=0.01")
+    traced = floatscope.trace(python, "-c", calm, "cpu", flags=["--every", "3"])
     assert "stale gradients would not show" in traced.blind_spots
 
 
