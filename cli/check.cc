@@ -12,6 +12,7 @@
 #include "cli/jobs.h"
 #include "cli/reading.h"
 #include "cli/tracing.h"
+#include "tracer/recorder/text.h"
 #include "tracer/wire/channel.h"
 
 namespace floatscope::cli {
@@ -73,9 +74,7 @@ absl::StatusOr<fs::path> TraceCommand(const ReadOptions& reading, RunOptions opt
 // GitHub's runner obeys commands in any output, so it is told to pass over the user's lines.
 absl::Status WriteUnderActions(const report::Report& report, const fs::path& folder,
                                const ReadOptions& output, ColorChoice color) {
-  const char* actions = std::getenv("GITHUB_ACTIONS");
-  if (actions == nullptr || actions != std::string("true"))
-    return WriteReport(report, folder, output, color);
+  if (Variable("GITHUB_ACTIONS") != "true") return WriteReport(report, folder, output, color);
   std::fputs(ReportAsAnnotations(report).c_str(), stderr);
   if (output.format != "text" || !output.output.empty())
     return WriteReport(report, folder, output, color);

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "tracer/recorder/text.h"
 
 namespace floatscope::cli {
 namespace {
@@ -45,14 +46,10 @@ std::vector<std::string> Rows(const std::string& lines, int columns) {
 
 }  // namespace
 
-bool IsScreen(int fd) {
-  const char* term = std::getenv("TERM");
-  return isatty(fd) != 0 && (term == nullptr || std::strcmp(term, "dumb") != 0);
-}
+bool IsScreen(int fd) { return isatty(fd) != 0 && Variable("TERM") != "dumb"; }
 
 Palette::Palette(ColorChoice choice, int fd) {
-  const char* no_color = std::getenv("NO_COLOR");
-  const bool wanted = IsScreen(fd) && (no_color == nullptr || *no_color == '\0');
+  const bool wanted = IsScreen(fd) && Variable("NO_COLOR").empty();
   on_ = choice == ColorChoice::kAlways || (choice == ColorChoice::kAuto && wanted);
 }
 

@@ -7,6 +7,7 @@
 #include "kernels/cpu/inspect.h"
 #include "kernels/cpu/scan.h"
 #include "tracer/probe/operands.h"
+#include "tracer/probe/symbol.h"
 
 namespace floatscope::probe {
 namespace {
@@ -25,26 +26,20 @@ void RunOnOpenMp(cpu::TeamWork work, void* context, int threads) {
                 threads, 0);
 }
 
-template <typename Function>
-bool Find(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, name));
-  return function != nullptr;
-}
-
 }  // namespace
 
 Scanner::Scanner(void* libtorch, const FloatscopeAdapter& adapter) : adapter_(adapter) {
   // Which runtime serves torch is decided by where that symbol is, not by what else is loaded.
   Dl_info runtime;
-  void* library = Find(libtorch, "GOMP_parallel", gomp_parallel) &&
+  void* library = FindSymbol(libtorch, "GOMP_parallel", gomp_parallel) &&
                           dladdr(reinterpret_cast<void*>(gomp_parallel), &runtime) != 0
                       ? dlopen(runtime.dli_fname, RTLD_NOW | RTLD_NOLOAD)
                       : nullptr;
   const bool usable = library != nullptr &&
-                      Find(library, "omp_get_thread_num", omp_get_thread_num) &&
-                      Find(library, "omp_get_num_threads", omp_get_num_threads) &&
+                      FindSymbol(library, "omp_get_thread_num", omp_get_thread_num) &&
+                      FindSymbol(library, "omp_get_num_threads", omp_get_num_threads) &&
                       (dlsym(library, "__kmpc_fork_call") != nullptr ||
-                       Find(library, "omp_pause_resource_all", omp_pause_resource_all));
+                       FindSymbol(library, "omp_pause_resource_all", omp_pause_resource_all));
   if (!usable) gomp_parallel = nullptr;
 }
 

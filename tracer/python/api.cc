@@ -7,14 +7,10 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "tracer/probe/symbol.h"
+
 namespace floatscope::python {
 namespace {
-
-template <typename Pointer>
-bool Find(const char* name, Pointer& pointer) {
-  pointer = reinterpret_cast<Pointer>(dlsym(RTLD_DEFAULT, name));
-  return pointer != nullptr;
-}
 
 // Before 3.14, Python ends a daemon thread that asks for the GIL during exit by unwinding its
 // stack. torch would catch that on the way, which aborts the process. So the thread waits for the
@@ -36,23 +32,26 @@ int EnsureGil() {
 Api api;
 
 bool LoadApi() {
-  if (!Find("Py_GetVersion", api.Py_GetVersion)) return false;
+  if (!probe::FindSymbol(RTLD_DEFAULT, "Py_GetVersion", api.Py_GetVersion)) return false;
   const char* version = api.Py_GetVersion();
   if (std::strncmp(version, "3.", 2) == 0) {
     api.minor_version = static_cast<int>(std::strtol(version + 2, nullptr, 10));
   }
-  bool found = Find("_Py_NoneStruct", api.none) && Find("PyCell_Type", api.cell_type) &&
-               Find("PyFloat_Type", api.float_type) && Find("PyLong_Type", api.int_type) &&
-               Find("PyList_Type", api.list_type);
-#define FLOATSCOPE_FIND(result, name, arguments) found = found && Find(#name, api.name);
+  bool found = probe::FindSymbol(RTLD_DEFAULT, "_Py_NoneStruct", api.none) &&
+               probe::FindSymbol(RTLD_DEFAULT, "PyCell_Type", api.cell_type) &&
+               probe::FindSymbol(RTLD_DEFAULT, "PyFloat_Type", api.float_type) &&
+               probe::FindSymbol(RTLD_DEFAULT, "PyLong_Type", api.int_type) &&
+               probe::FindSymbol(RTLD_DEFAULT, "PyList_Type", api.list_type);
+#define FLOATSCOPE_FIND(result, name, arguments) \
+  found = found && probe::FindSymbol(RTLD_DEFAULT, #name, api.name);
   FLOATSCOPE_PYTHON_FUNCTIONS(FLOATSCOPE_FIND)
 #undef FLOATSCOPE_FIND
   if (!found || api.minor_version < 10) {
     throw std::runtime_error("Python " + std::string(version, std::strcspn(version, " ")) +
                              " is not supported; use CPython 3.10 or later");
   }
-  Find("PyCode_Addr2Location", api.PyCode_Addr2Location);
-  Find("PyFrame_GetVarString", api.PyFrame_GetVarString);
+  probe::FindSymbol(RTLD_DEFAULT, "PyCode_Addr2Location", api.PyCode_Addr2Location);
+  probe::FindSymbol(RTLD_DEFAULT, "PyFrame_GetVarString", api.PyFrame_GetVarString);
   api.standard_build = std::strstr(version, "free-threading") == nullptr &&
                        dlsym(RTLD_DEFAULT, "_Py_ForgetReference") == nullptr;
   return true;
